@@ -1,0 +1,95 @@
+"""An open workspace's parts, handed to everything that works on it."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlsched import settings
+from stores.catalog import Catalog
+from stores.files import Slice
+from stores.storage import Storage, reporting
+
+if TYPE_CHECKING:
+    from stores.database import Database
+
+
+class Clock:
+    """The time, which tests and simulations replace."""
+
+    def now(self) -> float:
+        return time.time()
+
+    def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+
+class Observer:
+    """Hears of long work as it goes. This one ignores it; the command line draws it."""
+
+    def progress(self, task: str, done: int, total: int) -> None:
+        """`done` of the task's `total` units are finished."""
+
+    def notice(self, message: str) -> None:
+        """Something that the user should know, though nothing failed."""
+
+
+class Home:
+    def __init__(self, path: Path, clock: Clock, observer: Observer) -> None:
+        self.path = path
+        self.clock = clock
+        self.observer = observer
+        self.settings = settings.load(path)
+        with reporting(str(path)):
+            self.catalog = Catalog(path)
+        self.storage = Storage(str(path / "data"), self.catalog.tag)
+        self._idle: dict[tuple[str, ...], list[Database]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def database(self, reach: Iterable[str] = ()) -> Iterator["Database"]:
+        """Borrow a database in UTC that can read the workspace's data and the `reach` folders."""
+        from stores.database import Database, Setup  # late: an idle `run` needs no engine
+
+        folders = tuple(sorted(set(reach)))
+        with self._lock:
+            database = self._idle[folders].pop() if self._idle[folders] else None
+        if database is None:
+            scratch = str(self.catalog.owner.folder)
+            limits = self.settings.threads, self.settings.memory_limit
+            database = Database(Setup(self.storage, scratch, folders, *limits))
+        try:
+            database.use_zone("UTC")
+            yield database
+        finally:
+            if database.stopped:
+                database.close()
+            else:
+                self._idle[folders].append(database)
+
+    def close_databases(self) -> None:
+        with self._lock:
+            for idle in self._idle.values():
+                while idle:
+                    idle.pop().close()
+
+    def close(self) -> None:
+        self.close_databases()
+        self.catalog.close()
+
+
+def reach_of(slices: Iterable[Slice]) -> set[str]:
+    """The folders outside the workspace that hold these slices' files."""
+    folders = set()
+    for rows in slices:
+        if paths := [file.path for file in rows.files if not file.is_own]:
+            folders.add(_common_folder(min(paths), max(paths)))
+    return folders
+
+
+def _common_folder(first: str, last: str) -> str:
+    shared = next((i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), None)
+    return first[:shared].rpartition("/")[0] + "/"

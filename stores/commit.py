@@ -1,0 +1,125 @@
+"""The one way in which a store changes: retire these files if they are still live, add those."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy import bindparam, insert, select, update
+
+from stores import columns, leases, store, tables
+from stores.catalog import Transaction
+from stores.columns import Columns, TypeMismatch
+from stores.errors import Conflict
+from stores.files import LIVE, DataFile, Layout, NewFile
+from stores.leases import Lease
+from stores.occupancy import Histogram, Seconds
+from stores.store import Store
+
+_COUNTER = tables.workspace.c.last_commit
+_NEXT = update(tables.workspace).values(last_commit=_COUNTER + 1).returning(_COUNTER)
+_RETIRE = update(tables.files).where(tables.files.c.id == bindparam("file"), LIVE)
+_LAYOUTS = tables.layouts
+_FIND_LAYOUT = select(_LAYOUTS.c.id).where(
+    _LAYOUTS.c.store == bindparam("store"), _LAYOUTS.c.digest == bindparam("digest")
+)
+
+
+@dataclass(frozen=True)
+class Change:
+    store: Store  # as the writer saw it
+    add: Sequence[NewFile] = ()
+    retire: Sequence[DataFile] = ()
+    columns: Columns = field(default_factory=dict)  # of the added rows
+    touched: Sequence[Histogram] = ()  # the rows that came, went or changed; none if only moved
+    lost: Seconds | None = None  # the seconds that lose rows to expiry
+
+
+def commit(
+    txn: Transaction, lease: Lease, changes: Sequence[Change], cause: str, now: float
+) -> int:
+    """Apply changes whose files are already durable, and return the commit's number.
+
+    On `Conflict` the caller's transaction must roll back.
+    """
+    leases.require(txn, lease)
+    number = next_number(txn)
+    record = {"number": number, "write": lease.write, "cause": cause, "at": now}
+    txn.execute(insert(tables.commits), record)
+    for change in changes:
+        _update_store(txn, change, number)
+        _retire(txn, change.retire, number, now)
+        _add(txn, change, number)
+        _record_touches(txn, change, number)
+        if change.lost:
+            record_loss(txn, change.store.id, change.lost)
+    return number
+
+
+def next_number(txn: Transaction) -> int:
+    return int(txn.execute(_NEXT).scalar_one())
+
+
+def last_number(txn: Transaction) -> int:
+    return int(txn.execute(select(_COUNTER)).scalar_one())
+
+
+def record_loss(txn: Transaction, store_id: int, lost: Seconds) -> None:
+    record = {"store": store_id, **lost.hull._asdict(), "seconds": lost.dump()}
+    txn.execute(insert(tables.losses), record)
+
+
+def _update_store(txn: Transaction, change: Change, number: int) -> None:
+    current = store.with_id(txn, change.store.id)
+    if current is None:
+        raise Conflict(f"store {change.store.name} was dropped")
+    try:
+        merged = columns.merge(current.columns, change.columns, current.declared)
+    except TypeMismatch as error:
+        raise Conflict(f"another write changed {current.name}: {error}") from error
+    if merged != current.columns:
+        store.alter(txn, current, columns=list(merged.items()), reshaped_in=number)
+    if any(histogram.seconds for histogram in change.touched):
+        store.alter(txn, current, touched_in=number)
+
+
+def _retire(txn: Transaction, files: Sequence[DataFile], number: int, now: float) -> None:
+    for file in files:
+        values = {"file": file.id, "retired_in": number, "retired_at": now}
+        if txn.execute(_RETIRE, values).rowcount != 1:
+            raise Conflict(f"another commit replaced {file.path}")
+
+
+def _add(txn: Transaction, change: Change, number: int) -> None:
+    layout_ids: dict[str, int] = {}
+    rows = []
+    for new in change.add:
+        spelled = repr(new.file.layout)
+        if spelled not in layout_ids:
+            layout_ids[spelled] = _layout_id(txn, change.store, new.file.layout)
+        row = vars(new.file) | {"store": change.store.id, "layout": layout_ids[spelled]}
+        del row["id"]
+        rows.append(row | {"added_in": number, "seconds": new.histogram.seconds.dump()})
+    if rows:
+        txn.execute(insert(tables.files), rows)
+
+
+def _layout_id(txn: Transaction, owner: Store, layout: Layout) -> int:
+    record = [list(layout.columns.items()), layout.time, list(layout.partitions.items())]
+    key = {"store": owner.id, "digest": hashlib.sha256(json.dumps(record).encode()).hexdigest()}
+    found = txn.scalar(_FIND_LAYOUT, key)
+    if found is None:
+        added = txn.execute(insert(_LAYOUTS).returning(_LAYOUTS.c.id), key | {"layout": record})
+        found = added.scalar_one()
+    return int(found)
+
+
+def _record_touches(txn: Transaction, change: Change, number: int) -> None:
+    rows = [
+        {"store": change.store.id, "commit": number}
+        | {"seconds": touch.seconds.dump(), "counts": touch.dump_counts()}
+        for touch in change.touched
+        if touch.seconds
+    ]
+    if rows:
+        txn.execute(insert(tables.touches), rows)

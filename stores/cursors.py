@@ -1,0 +1,38 @@
+"""Positions that move in the same transaction as the rows that they account for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import insert, select, update
+
+from stores import tables
+from stores.catalog import Transaction
+from stores.errors import Conflict
+from stores.store import Store
+
+_CURSORS = tables.cursors
+
+
+@dataclass(frozen=True)
+class Cursor:
+    name: str
+    position: Any = None  # any JSON
+    revision: int = 0  # 0 until it is first stored
+
+
+def of_store(txn: Transaction, store: Store) -> dict[str, Cursor]:
+    rows = txn.execute(select(_CURSORS).where(_CURSORS.c.store == store.id))
+    return {row.name: Cursor(row.name, row.position, row.revision) for row in rows}
+
+
+def move(txn: Transaction, store: Store, cursor: Cursor, position: Any) -> Cursor:
+    """Move a cursor, unless it has moved since it was read."""
+    this = (_CURSORS.c.store == store.id) & (_CURSORS.c.name == cursor.name)
+    if (txn.scalar(select(_CURSORS.c.revision).where(this)) or 0) != cursor.revision:
+        raise Conflict(f"another process moved the position {cursor.name} of {store.name}")
+    moved = Cursor(cursor.name, position, cursor.revision + 1)
+    if cursor.revision:
+        txn.execute(update(_CURSORS).where(this), vars(moved))
+    else:
+        txn.execute(insert(_CURSORS), vars(moved) | {"store": store.id})
+    return moved

@@ -1,0 +1,134 @@
+"""A DuckDB database in memory that reaches only the folders it is given."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import duckdb
+
+from stores.errors import BindError, Error, QueryError, Stopped, StorageError
+from stores.quoting import literal, literals
+from stores.storage import Storage, filesystem
+
+_WRONG_QUERY = (
+    duckdb.BinderException,
+    duckdb.CatalogException,
+    duckdb.ParserException,
+    duckdb.NotImplementedException,
+)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that it takes to open a database, here or in another process."""
+
+    storage: Storage
+    scratch: str  # where large queries spill
+    reach: tuple[str, ...] = ()  # folders that may be read besides the data
+    threads: int | None = None
+    memory_limit: str | None = None
+
+
+class Database:
+    def __init__(self, setup: Setup) -> None:
+        self.setup = setup
+        self.storage = setup.storage
+        self.stopped = False
+        self._zone = "UTC"
+        config: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            # Each file is read once, so a cache would only fill memory.
+            "enable_external_file_cache": False,
+            "temp_directory": f"{setup.scratch}/spill-{os.urandom(4).hex()}",
+        }
+        limits = {"threads": setup.threads, "memory_limit": setup.memory_limit}
+        folders = [setup.storage.root, setup.scratch, *setup.reach]
+        with self.translating():
+            self.connection = duckdb.connect(config=config | {k: v for k, v in limits.items() if v})
+            for protocol in {folder.partition("://")[0] for folder in folders if "://" in folder}:
+                self.connection.register_filesystem(filesystem(f"{protocol}://"))
+        self.run(f"""
+            SET TimeZone = 'UTC';
+            SET Calendar = 'gregorian';
+            SET enable_progress_bar = false;
+            SET python_enable_replacements = false;
+            SET errors_as_json = true;
+            SET allowed_directories = {literals(folders)};
+            SET allowed_configs = ['TimeZone', 'memory_limit'];
+            SET enable_external_access = false;
+            SET lock_configuration = true""")
+
+    def run(self, sql: str, parameters: Any = None) -> list[Any]:
+        with self.translating():
+            return self.connection.execute(sql, parameters).fetchall()
+
+    def arrow(self, sql: str, parameters: Any = None) -> Any:
+        with self.translating():
+            return self.connection.execute(sql, parameters).to_arrow_table()
+
+    def describe(self, query: str) -> list[tuple[str, str]]:
+        """The names and types of a query's columns. The query is bound, not run."""
+        with self.translating():
+            relation = self.connection.sql(query)
+            return list(zip(relation.columns, map(str, relation.types), strict=True))
+
+    def use_zone(self, zone: str) -> None:
+        if zone != self._zone:
+            self.run(f"SET TimeZone = {literal(zone)}")
+            self._zone = zone
+
+    @contextmanager
+    def limited_to(self, memory: str) -> Iterator[None]:
+        """Spill to disk beyond this much memory, unless the settings give their own limit."""
+        if self.setup.memory_limit:
+            yield
+            return
+        [(usual,)] = self.run("SELECT current_setting('memory_limit')")
+        self.run(f"SET memory_limit = {literal(memory)}")
+        try:
+            yield
+        finally:
+            self.connection.execute(f"SET memory_limit = {literal(usual)}")
+
+    def stop(self) -> None:
+        """From another thread: stop the running statement, and refuse further ones."""
+        self.stopped = True
+        self.connection.interrupt()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    @contextmanager
+    def translating(self) -> Iterator[None]:
+        """Turn DuckDB's errors into this package's."""
+        if self.stopped:
+            raise Stopped("the query was stopped")
+        try:
+            yield
+        except duckdb.Error as error:
+            raise _translate(error) from error
+        except RuntimeError as error:
+            # DuckDB wraps whatever a signal handler raises during a query.
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                self.connection.interrupt()
+                raise error.__cause__ from None
+            raise
+
+
+def _translate(error: duckdb.Error) -> Error:
+    if isinstance(error, duckdb.InterruptException):
+        return Stopped("the query was stopped")
+    kind, brace, rest = str(error).partition("{")
+    try:
+        details = json.loads(brace + rest)
+    except ValueError:
+        kind, details = "", {"exception_message": str(error)}
+    message = kind + details["exception_message"]
+    if isinstance(error, duckdb.IOException):
+        return StorageError(message)
+    position = int(details["position"]) if "position" in details else None
+    return (BindError if isinstance(error, _WRONG_QUERY) else QueryError)(message, position)

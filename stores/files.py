@@ -1,0 +1,143 @@
+"""Data files as the catalog records them. No query lists a folder."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from sqlalchemy import ColumnElement, bindparam, func, select
+
+from stores import tables
+from stores.catalog import Transaction
+from stores.columns import Columns
+from stores.occupancy import Histogram, Seconds
+from stores.spans import Span, Spans
+from stores.store import Store
+
+_FILES = tables.files
+LIVE = _FILES.c.retired_in.is_(None)
+# Beyond this many, one search over the hull costs less than a search for each span.
+MAX_SEARCHES = 16
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a file holds its rows."""
+
+    columns: Columns
+    time: str | None = None  # in a user's own file: SQL that gives the event time
+    partitions: Columns = field(default_factory=dict)  # columns that come from its hive path
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataFile:
+    path: str  # relative to the data folder, or a user's own file
+    layout: Layout
+    rows: int
+    bytes: int
+    start: int
+    end: int
+    stamp: str  # changes whenever the file does
+    checksum: int | None  # None for a user's own file
+    first_write: int
+    last_write: int
+    producer: int | None = None
+    first_instance: int | None = None
+    last_instance: int | None = None
+    id: int = 0  # allotted by the commit
+
+    @property
+    def is_own(self) -> bool:
+        """Whether the workspace wrote this file, and so may delete it."""
+        return self.checksum is not None
+
+
+@dataclass(frozen=True)
+class NewFile:
+    file: DataFile
+    histogram: Histogram
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The files that hold a store's rows at one snapshot, within `spans` if these are given."""
+
+    store: Store
+    files: list[DataFile]
+    spans: Spans | None = None
+
+
+_IN_STORE = (_FILES.c.store == bindparam("store_id")) & LIVE
+_RECORDS = select(*(_FILES.c[field.name] for field in fields(DataFile))).where(_IN_STORE)
+_OVERLAPS = (_FILES.c.end > bindparam("low")) & (_FILES.c.start < bindparam("high"))
+_OVERLAPPING = _RECORDS.add_columns(_FILES.c.seconds).where(_OVERLAPS)
+_LAYOUT = select(tables.layouts.c.layout).where(tables.layouts.c.id == bindparam("id"))
+
+
+def live(txn: Transaction, store: Store, *conditions: ColumnElement[bool]) -> list[DataFile]:
+    rows = txn.execute(_RECORDS.where(*conditions), {"store_id": store.id})
+    return _records(txn, (row._asdict() for row in rows.all()))
+
+
+def slice_of(txn: Transaction, store: Store, spans: Spans | None = None) -> Slice:
+    if spans is None or not store.timed:
+        return Slice(store, live(txn, store))
+    found = {}
+    for low, high in spans if len(spans) <= MAX_SEARCHES else [spans.hull]:
+        for row in txn.execute(_OVERLAPPING, {"store_id": store.id, "low": low, "high": high}):
+            record = row._asdict()
+            if _holds_any(Seconds.load(record.pop("seconds")), spans):
+                found[row.id] = record
+    return Slice(store, _records(txn, found.values()), spans)
+
+
+def _holds_any(seconds: Seconds, spans: Spans) -> bool:
+    if not seconds or not spans.overlaps(*seconds.hull):
+        return False
+    return len(spans) > MAX_SEARCHES or any(seconds.overlaps(*span) for span in spans)
+
+
+def owned_by(txn: Transaction, store: Store, producer: int, instances: Spans) -> list[DataFile]:
+    """The files that may hold the output of the instances with these numbers."""
+    first, end = instances.hull
+    owned = _FILES.c.producer == producer, _FILES.c.last_instance >= first
+    return [
+        file
+        for file in live(txn, store, *owned, _FILES.c.first_instance < end)
+        if instances.overlaps(file.first_instance or 0, (file.last_instance or 0) + 1)
+    ]
+
+
+def occupied(txn: Transaction, store_id: int, *conditions: ColumnElement[bool]) -> Seconds:
+    """The seconds that hold a row."""
+    query = select(_FILES.c.seconds).where(_IN_STORE, *conditions)
+    return Seconds.union(map(Seconds.load, txn.scalars(query, {"store_id": store_id})))
+
+
+def seconds_of(txn: Transaction, file: DataFile) -> Seconds:
+    blob = txn.execute(select(_FILES.c.seconds).where(_FILES.c.id == file.id)).scalar_one()
+    return Seconds.load(blob)
+
+
+def row_count(txn: Transaction, store: Store) -> int:
+    query = select(func.sum(_FILES.c.rows)).where(_IN_STORE)
+    return int(txn.scalar(query, {"store_id": store.id}) or 0)
+
+
+def estimate_rows(files: Iterable[DataFile], span: Span) -> float:
+    """About how many rows lie in a span, if each file's are spread evenly."""
+    return sum(
+        file.rows * overlap / (file.end - file.start)
+        for file in files
+        if (overlap := min(file.end, span.end) - max(file.start, span.start)) > 0
+    )
+
+
+def _records(txn: Transaction, rows: Iterable[dict[str, Any]]) -> list[DataFile]:
+    layouts: dict[int, Layout] = {}
+    records = []
+    for row in rows:
+        if row["layout"] not in layouts:
+            columns, time, partitions = txn.execute(_LAYOUT, {"id": row["layout"]}).scalar_one()
+            layouts[row["layout"]] = Layout(dict(columns), time, dict(partitions))
+        records.append(DataFile(**row | {"layout": layouts[row["layout"]]}))
+    return sorted(records, key=lambda file: (file.start, file.id))

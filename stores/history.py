@@ -1,0 +1,44 @@
+"""What commits did to a store's event time."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, select
+
+from stores import tables
+from stores.catalog import Transaction
+from stores.occupancy import Histogram, Seconds
+from stores.spans import Span
+
+_TOUCHES, _LOSSES = tables.touches.c, tables.losses.c
+_TOUCHES_AFTER = select(_TOUCHES.commit, _TOUCHES.seconds, _TOUCHES.counts).where(
+    _TOUCHES.store == bindparam("store"), _TOUCHES.commit > bindparam("after")
+)
+_LOSSES_IN = select(_LOSSES.seconds).where(
+    _LOSSES.store == bindparam("store"),
+    _LOSSES.end > bindparam("start"),
+    _LOSSES.start < bindparam("end"),
+)
+
+
+@dataclass(frozen=True)
+class Touch:
+    commit: int
+    histogram: Histogram
+
+
+def touches_after(txn: Transaction, store_ids: Iterable[int], commit: int) -> list[Touch]:
+    return [
+        Touch(row.commit, Histogram.load(row.seconds, row.counts))
+        for store in store_ids
+        for row in txn.execute(_TOUCHES_AFTER, {"store": store, "after": commit})
+    ]
+
+
+def lost(txn: Transaction, store_ids: Iterable[int], span: Span) -> Seconds:
+    """The seconds that lost rows to expiry: all of those in `span`, and maybe more."""
+    return Seconds.union(
+        Seconds.load(blob)
+        for store in store_ids
+        for blob in txn.scalars(_LOSSES_IN, {"store": store, **span._asdict()})
+    )

@@ -1,0 +1,76 @@
+"""A lease is the right to work: it pins a snapshot, allots a write id, and may exclude others."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from stores import tables
+from stores.catalog import Catalog, Transaction
+from stores.errors import Conflict, StorageError
+
+_LEASES = tables.leases
+_THIS = _LEASES.c.write == bindparam("id")
+_FIND = select(_LEASES.c.write).where(_THIS)
+_DELETE = delete(_LEASES).where(_THIS)
+_ALL = select(_LEASES)
+_COUNTERS = select(tables.workspace.c.last_write, tables.workspace.c.last_commit)
+
+
+@dataclass(frozen=True)
+class Lease:
+    write: int  # unique, and close to the time in microseconds
+    snapshot: int  # no file that was live at this commit is deleted while the lease is held
+    name: str | None = None
+
+
+def live(catalog: Catalog, txn: Transaction) -> list[Lease]:
+    """The leases that are still held. Those of dead processes are freed."""
+    held = []
+    for row in txn.execute(_ALL).all():
+        owner = catalog.owner
+        if row.write in owner.leases if row.owner == owner.name else owner.is_alive(row.owner):
+            held.append(Lease(row.write, row.snapshot, row.name))
+        else:
+            txn.execute(_DELETE, {"id": row.write})
+    return held
+
+
+def acquire(catalog: Catalog, txn: Transaction, now: float, name: str | None = None) -> Lease:
+    """Take a lease, to be ended with `release`. A named one conflicts with its namesake."""
+    if name is not None and any(lease.name == name for lease in live(catalog, txn)):
+        raise Conflict(f"another process is working on {name}")
+    last_write, snapshot = txn.execute(_COUNTERS).one()
+    lease = Lease(max(last_write + 1, int(now * 1_000_000)), snapshot, name)
+    txn.execute(update(tables.workspace), {"last_write": lease.write})
+    txn.execute(insert(_LEASES), {**vars(lease), "owner": catalog.owner.folder.name})
+    catalog.owner.leases.add(lease.write)
+    return lease
+
+
+def require(txn: Transaction, lease: Lease) -> None:
+    if txn.scalar(_FIND, {"id": lease.write}) is None:
+        raise Conflict("this work's lease has passed to another process")
+
+
+def end(txn: Transaction, lease: Lease) -> None:
+    txn.execute(_DELETE, {"id": lease.write})
+
+
+def release(catalog: Catalog, lease: Lease) -> None:
+    """End a lease. If the catalog fails now, the lease is freed later as a dead one."""
+    catalog.owner.leases.discard(lease.write)
+    with suppress(StorageError), catalog.write() as txn:
+        end(txn, lease)
+
+
+@contextmanager
+def holding(catalog: Catalog, now: float, name: str | None = None) -> Iterator[Lease]:
+    """Hold a lease for a block. Whatever the block finds live in the catalog stays readable."""
+    with catalog.write() as txn:
+        lease = acquire(catalog, txn, now, name)
+    try:
+        yield lease
+    finally:
+        release(catalog, lease)

@@ -1,0 +1,253 @@
+"""The catalog's tables. docs/architecture.md says how they fit together."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+    text,
+)
+
+FORMAT_VERSION = 1
+
+metadata = MetaData()
+
+
+def _key(name: str, type_: Any = BigInteger) -> Column[Any]:
+    return Column(name, type_, primary_key=True, autoincrement=False)
+
+
+def _serial() -> Column[int]:
+    # SQLite numbers rows only in a column of type INTEGER.
+    return Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True)
+
+
+def _required(name: str, type_: Any = BigInteger, default: Any = None) -> Column[Any]:
+    return Column(name, type_, nullable=False, server_default=default)
+
+
+# One row. Its counters move inside transactions, so numbers follow the order of commits.
+workspace = Table(
+    "workspace",
+    metadata,
+    _required("format_version"),
+    _required("tag", Text),  # starts the name of every data file that this catalog wrote
+    _required("last_commit", default="0"),
+    _required("last_write", default="0"),
+    _required("tidied_at", Double, default="0"),
+)
+
+definitions = Table(
+    "definitions",
+    metadata,
+    _key("space", Text),  # a job and its destination may share a name
+    _key("key", Text),  # the name in lower case
+    _required("name", Text),
+    _required("kind", Text),
+    _required("version"),
+    _required("properties", JSON),
+    Column("query", Text),
+    _required("reads", JSON),  # keys of the stores and views that the query names
+    _required("context", JSON),  # what 'now' and the current folder were when it was defined
+    _required("suspended", Boolean),
+    _required("created_at", Double),
+)
+
+stores = Table(
+    "stores",
+    metadata,
+    _serial(),
+    Column("key", Text, nullable=False, unique=True),
+    _required("name", Text),
+    _required("timed", Boolean),
+    _required("columns", JSON),
+    _required("declared", JSON),
+    _required("touched_in", default="0"),  # the last commit that changed its rows
+    _required("reshaped_in", default="0"),  # the last commit that changed its columns
+    sqlite_autoincrement=True,
+)
+
+# The distinct ways in which a store's files hold their columns.
+layouts = Table(
+    "layouts",
+    metadata,
+    _serial(),
+    _required("store"),
+    _required("digest", Text),
+    _required("layout", JSON),
+    UniqueConstraint("store", "digest"),
+)
+
+_LIVE = text("retired_in IS NULL")
+_RETIRED = text("retired_in IS NOT NULL")
+
+files = Table(
+    "files",
+    metadata,
+    _serial(),
+    _required("store"),
+    _required("path", Text),
+    _required("layout"),
+    _required("rows"),
+    _required("bytes"),
+    _required("start"),
+    _required("end"),
+    _required("stamp", Text),
+    Column("checksum", BigInteger),  # NULL for a user's own file, which is never deleted
+    _required("first_write"),
+    _required("last_write"),
+    Column("producer", BigInteger),
+    Column("first_instance", BigInteger),
+    Column("last_instance", BigInteger),
+    _required("added_in"),
+    Column("retired_in", BigInteger),
+    Column("retired_at", Double),
+    _required("seconds", LargeBinary),
+    Index("files_by_time", "store", "end", "start", sqlite_where=_LIVE, postgresql_where=_LIVE),
+    Index("files_by_size", "store", "rows", sqlite_where=_LIVE, postgresql_where=_LIVE),
+    Index(
+        "files_by_owner", "producer", "last_instance", sqlite_where=_LIVE, postgresql_where=_LIVE
+    ),
+    Index("files_retired", "retired_in", sqlite_where=_RETIRED, postgresql_where=_RETIRED),
+    sqlite_autoincrement=True,
+)
+
+commits = Table(
+    "commits",
+    metadata,
+    _key("number"),
+    _required("write"),
+    _required("cause", Text),
+    _required("at", Double),
+)
+
+# The seconds of event time whose rows a commit changed; kept until every reader has seen them.
+touches = Table(
+    "touches",
+    metadata,
+    _required("store"),
+    _required("commit"),
+    _required("seconds", LargeBinary),
+    _required("counts", LargeBinary),
+    Index("touches_by_commit", "store", "commit"),
+)
+
+# The seconds of event time that lost rows to expiry; kept for good.
+losses = Table(
+    "losses",
+    metadata,
+    _required("store"),
+    _required("start"),
+    _required("end"),
+    _required("seconds", LargeBinary),
+    Index("losses_by_time", "store", "end"),
+)
+
+leases = Table(
+    "leases",
+    metadata,
+    _key("write"),
+    Column("name", Text, unique=True),  # NULL for a lease that excludes no other
+    _required("owner", Text),
+    _required("snapshot"),
+)
+
+cursors = Table(
+    "cursors",
+    metadata,
+    _key("store"),
+    _key("name", Text),
+    _required("revision"),
+    _required("position", JSON),
+)
+
+rejects = Table(
+    "rejects",
+    metadata,
+    _required("store"),
+    _required("source", Text),
+    Column("line", BigInteger),
+    _required("reason", Text),
+    _required("text", Text),
+    _required("at", Double),
+    Index("rejects_by_store", "store", "at"),
+)
+
+# How far each job has been planned. It belongs to the job's name and outlives the definition.
+ledgers = Table(
+    "ledgers",
+    metadata,
+    _serial(),
+    Column("key", Text, nullable=False, unique=True),
+    _required("name", Text),
+    _required("destination"),
+    _required("inputs", JSON),
+    _required("born"),  # from this time on, every window is owed
+    _required("rules", Text),  # the timing and inputs that the fields below were planned under
+    Column("planned_to", BigInteger),  # the last scheduled time recorded in order
+    Column("tiled_to", BigInteger),  # the end of that window, if windows tiled
+    _required("seen_commit", default="0"),
+    _required("last_number", default="0"),
+    _required("longest", default="0"),  # bounds the search for windows that overlap a time
+    Column("batch_limit", BigInteger),  # set while a failure is being narrowed down
+    sqlite_autoincrement=True,
+)
+
+_OPEN = text("status IN ('STARTING', 'RUNNING', 'FAILED')")
+
+runs = Table(
+    "runs",
+    metadata,
+    _key("ledger"),
+    _key("number"),
+    _required("scheduled"),
+    _required("start"),
+    _required("end"),
+    _required("previous"),  # the scheduled time before this one
+    _required("status", Text),
+    _required("cause", Text),
+    _required("created_at", Double),
+    Column("started_at", Double),
+    Column("ended_at", Double),
+    Column("retry_at", Double),
+    _required("attempts", default="0"),
+    _required("deaths", default="0"),
+    _required("spent", Double, default="0"),
+    _required("read_commit", default="0"),
+    _required("late_rows", default="0"),  # rows that arrived later and are not in the result
+    _required("repaired_rows", default="0"),  # rows that arrived later and are in the result
+    Column("rows_written", BigInteger),  # NULL while the window has no result
+    Column("version", BigInteger),
+    Column("error", Text),
+    UniqueConstraint("ledger", "end", "start", "scheduled"),
+    Index("runs_open", "ledger", "status", "scheduled", sqlite_where=_OPEN, postgresql_where=_OPEN),
+    sqlite_with_rowid=False,
+)
+
+# Old finished runs, folded: `count` windows, each `step` seconds after the one before.
+coverage = Table(
+    "coverage",
+    metadata,
+    _key("ledger"),
+    _key("number"),
+    _required("count"),
+    _required("step"),
+    _required("scheduled"),
+    _required("start"),
+    _required("end"),
+    _required("previous"),
+    _required("status", Text),
+    _required("has_result", Boolean),
+    _required("late_rows"),
+    Column("version", BigInteger),
+)

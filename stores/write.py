@@ -1,0 +1,185 @@
+"""Rows into new Parquet files: clustered by time, capped in size, durable before any commit."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import accumulate, count
+
+from stores import columns
+from stores.columns import INSTANCE, ORIGIN, TIME, WRITE, Columns
+from stores.commit import Change
+from stores.database import Database
+from stores.errors import QueryError
+from stores.files import DataFile, Layout, NewFile
+from stores.occupancy import Histogram
+from stores.quoting import literal, timestamp
+from stores.read import select_files
+from stores.spans import EARLIEST, LATEST
+from stores.store import Store
+
+# Chosen by `python -m benchmarks layout`.
+PARQUET_OPTIONS = """FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2, ROW_GROUP_SIZE 491520,
+    WRITE_BLOOM_FILTER false"""
+# A change to one row rewrites its file, so files stay small enough for that to be quick.
+MAX_FILE_ROWS = 4_000_000
+# A rerun rewrites the file that holds its window, which makes the cap on job output lower.
+MAX_OUTPUT_ROWS = 120_000
+
+# The second that a row lies in. `//` rounds towards zero, so times are first made positive.
+SECOND = f"(epoch_us({TIME}) - ({EARLIEST * 1_000_000})) // 1000000 + ({EARLIEST})"
+_names = count()
+
+
+def row_cap(producer: int | None) -> int:
+    return MAX_FILE_ROWS if producer is None else MAX_OUTPUT_ROWS
+
+
+@contextmanager
+def staged(database: Database, query: str) -> Iterator[str]:
+    """Run a query once into a temporary table, and give the table's name."""
+    name = f"__staged_{next(_names)}"
+    try:
+        database.run(f"CREATE TEMP TABLE {name} AS {query}")
+        yield name
+    finally:
+        database.connection.execute(f"DROP TABLE IF EXISTS {name}")
+
+
+def count_by_second(database: Database, query: str) -> tuple[list[int], list[int]]:
+    """The occupied seconds of a query's rows, in order, and their counts.
+
+    Rows with no time, or one outside the supported years, are left out.
+    """
+    [(seconds, counts)] = database.run(f"""
+        SELECT list(second ORDER BY second), list(n ORDER BY second) FROM (
+            SELECT {SECOND} AS second, count(*) AS n FROM ({query})
+            WHERE {TIME} >= {timestamp(EARLIEST)} AND {TIME} < {timestamp(LATEST)} GROUP BY 1)""")
+    return seconds or [], counts or []
+
+
+def histogram(database: Database, query: str) -> Histogram:
+    return Histogram.of(*count_by_second(database, query))
+
+
+@dataclass(frozen=True)
+class Writer:
+    """Makes changes to one store, under one write id. It never touches the catalog."""
+
+    database: Database
+    store: Store
+    write: int
+    producer: int | None = None
+
+    def append(self, query: str) -> Change:
+        """Add a query's rows. Its new columns join the store's, and others widen to fit."""
+        with staged(self.database, query) as table:
+            return self.append_table(table)
+
+    def append_table(self, table: str) -> Change:
+        """`append` for rows that are already in a table, which may have an INSTANCE column."""
+        rows, merged = self._conform(table)
+        added = self.write_files(rows, merged)
+        return Change(self.store, added, columns=merged, touched=[new.histogram for new in added])
+
+    def replace(self, files: Sequence[DataFile], condition: str, table: str) -> Change:
+        """Remove the rows of `files` that meet a condition, and add those of a table."""
+        rows, merged = self._conform(table)
+        old = select_files(self.database.storage, files, {**merged, **ORIGIN})
+        with staged(self.database, old) as before:
+            kept = f"SELECT * FROM {before} WHERE ({condition}) IS NOT TRUE"
+            added = self.write_files(f"{kept} UNION ALL {rows}", merged)
+            changed = [f"SELECT * FROM {before} WHERE {condition}", rows]
+            touched = [histogram(self.database, each) for each in changed if self.store.timed]
+        return Change(self.store, added, files, merged, touched)
+
+    def rewrite(self, files: Sequence[DataFile], keep: str = "true") -> list[NewFile]:
+        """Copy rows into new files, with their origin."""
+        old = select_files(self.database.storage, files, {**self.store.columns, **ORIGIN})
+        with staged(self.database, f"SELECT * FROM ({old}) WHERE {keep}") as table:
+            return self.write_files(f"SELECT * FROM {table}", self.store.columns)
+
+    def write_files(self, rows: str, shown: Columns) -> list[NewFile]:
+        """Write rows that have the `shown` columns and their origin, and are cheap to reread."""
+        wanted = {**shown, **ORIGIN}
+        layout = Layout({name: columns.stored_type(type_) for name, type_ in wanted.items()})
+        rows = f"SELECT {', '.join(columns.projection(layout.columns, wanted))} FROM ({rows})"
+        parts = self._parts_by_time(rows) if self.store.timed else self._parts_by_count(rows)
+        paths: list[str] = []
+        try:
+            return [self._write_file(*part, layout, paths) for part in parts]
+        except BaseException:
+            self.database.storage.delete(paths)
+            raise
+
+    def _conform(self, table: str) -> tuple[str, dict[str, str]]:
+        """A table's rows with the store's columns and their origin, and those columns."""
+        present = dict(self.database.describe(f"SELECT * FROM {table}"))
+        incoming = {name: type_ for name, type_ in present.items() if name != INSTANCE}
+        if reserved := columns.find(incoming, WRITE) or columns.find(incoming, INSTANCE):
+            raise QueryError(f"the column name {reserved} is reserved; choose another")
+        merged = columns.merge(self.store.columns, incoming, self.store.declared)
+        items = columns.projection({**merged, **ORIGIN}, present)
+        items[len(merged)] = f"{self.write}::BIGINT AS {WRITE}"
+        return f"SELECT {', '.join(items)} FROM {table}", merged
+
+    def _parts_by_time(self, rows: str) -> Iterator[tuple[str, Histogram]]:
+        seconds, counts = count_by_second(self.database, rows)
+        [(total, in_order)] = self.database.run(f"""
+            SELECT count(*), bool_and(ordered) IS NOT FALSE
+            FROM (SELECT {TIME} >= lag({TIME}) OVER () AS ordered FROM ({rows}))""")
+        if total != sum(counts):
+            raise QueryError(
+                f"{total - sum(counts)} rows for {self.store.name} have no {TIME} "
+                "between the years 100 and 9900; give each row its time"
+            )
+        order = "" if in_order else f"ORDER BY {TIME}"
+        for first, end in _cuts(counts, row_cap(self.producer)):
+            low, high = timestamp(seconds[first]), timestamp(seconds[end - 1] + 1)
+            part = f"SELECT * FROM ({rows}) WHERE {TIME} >= {low} AND {TIME} < {high} {order}"
+            yield part, Histogram.of(seconds[first:end], counts[first:end])
+
+    def _parts_by_count(self, rows: str) -> Iterator[tuple[str, Histogram]]:
+        [(total,)] = self.database.run(f"SELECT count(*) FROM ({rows})")
+        cap = row_cap(self.producer)
+        for offset in range(0, total, cap):
+            yield f"{rows} LIMIT {cap} OFFSET {offset}", Histogram.of([], [])
+
+    def _write_file(self, rows: str, times: Histogram, layout: Layout, paths: list[str]) -> NewFile:
+        storage = self.database.storage
+        paths.append(path := storage.new_path(self.store.id, self.write))
+        target = literal(f"{storage.root}/{path}")
+        [(_, row_count, _, _, statistics, *_)] = self.database.run(
+            f"COPY ({rows}) TO {target} ({PARQUET_OPTIONS}, USE_TMP_FILE false, RETURN_STATS)"
+        )
+        writes, instances = (statistics[f'"{name}"'] for name in ORIGIN)
+        size, stamp, checksum = storage.seal(path)
+        start, end = times.seconds.hull if times.seconds else (0, 0)
+        file = DataFile(
+            path=path,
+            layout=layout,
+            rows=row_count,
+            bytes=size,
+            start=start,
+            end=end,
+            stamp=stamp,
+            checksum=checksum,
+            first_write=int(writes["min"]),
+            last_write=int(writes["max"]),
+            producer=self.producer,
+            first_instance=int(instances["min"]) if "min" in instances else None,
+            last_instance=int(instances["max"]) if "max" in instances else None,
+        )
+        return NewFile(file, times)
+
+
+def _cuts(counts: Sequence[int], cap: int) -> Iterator[tuple[int, int]]:
+    """Split seconds into runs of about equal rows, near or below `cap`. No second is split."""
+    totals = list(accumulate(counts))
+    parts = -(-totals[-1] // cap) if totals else 0
+    first = 0
+    for part in range(1, parts + 1):
+        end = bisect_left(totals, totals[-1] * part // parts) + 1
+        if end > first:
+            yield first, end
+            first = end

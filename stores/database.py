@@ -1,5 +1,6 @@
 """A DuckDB database in memory that reaches only the folders it is given."""
 
+import glob
 import json
 import os
 from collections.abc import Iterator
@@ -57,7 +58,7 @@ class Database:
             SET enable_progress_bar = false;
             SET python_enable_replacements = false;
             SET errors_as_json = true;
-            SET allowed_directories = {literals(folders)};
+            SET allowed_directories = {literals({*folders, *map(glob.escape, folders)})};
             SET allowed_configs = ['TimeZone', 'memory_limit'];
             SET enable_external_access = false;
             SET lock_configuration = true""")

@@ -15,6 +15,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
     text,
 )
 
@@ -193,17 +194,21 @@ ledgers = Table(
     _required("destination"),
     _required("inputs", JSON),
     _required("born"),  # from this time on, every window is owed
-    _required("rules", Text),  # the timing and inputs that the fields below were planned under
-    Column("planned_to", BigInteger),  # the last scheduled time recorded in order
-    Column("tiled_to", BigInteger),  # the end of that window, if windows tiled
+    _required("version"),  # of the job's last definition
+    _required("repairs", Boolean),  # whether late data reopens its windows
+    Column("start_at", BigInteger),
+    Column("planned_to", BigInteger),  # every owed window scheduled up to here is recorded
+    Column("tiled_to", BigInteger),  # the end of the window scheduled then
     _required("seen_commit", default="0"),
     _required("last_number", default="0"),
     _required("longest", default="0"),  # bounds the search for windows that overlap a time
     Column("batch_limit", BigInteger),  # set while a failure is being narrowed down
+    _required("running", default="0"),  # how many windows the batch in progress has
     sqlite_autoincrement=True,
 )
 
-_OPEN = text("status IN ('STARTING', 'RUNNING', 'FAILED')")
+# SQLite uses a partial index only for queries that repeat its condition word for word.
+OPEN_RUN = text("status IN ('STARTING', 'RUNNING', 'FAILED')")
 
 runs = Table(
     "runs",
@@ -215,22 +220,30 @@ runs = Table(
     _required("end"),
     _required("previous"),  # the scheduled time before this one
     _required("status", Text),
-    _required("cause", Text),
+    _required("live", Boolean),  # on schedule, so it goes before backfills and repairs
     _required("created_at", Double),
     Column("started_at", Double),
     Column("ended_at", Double),
     Column("retry_at", Double),
     _required("attempts", default="0"),
+    # These three count from when the run was last opened, against its job's limits.
+    _required("failures", default="0"),
     _required("deaths", default="0"),
     _required("spent", Double, default="0"),
     _required("read_commit", default="0"),
     _required("late_rows", default="0"),  # rows that arrived later and are not in the result
     _required("repaired_rows", default="0"),  # rows that arrived later and are in the result
-    Column("rows_written", BigInteger),  # NULL while the window has no result
+    _required("has_result", Boolean, default=false()),
+    Column("rows_written", BigInteger),
     Column("version", BigInteger),
     Column("error", Text),
     UniqueConstraint("ledger", "end", "start", "scheduled"),
-    Index("runs_open", "ledger", "status", "scheduled", sqlite_where=_OPEN, postgresql_where=_OPEN),
+    Index(
+        "runs_open",
+        *("ledger", "status", "live", "scheduled"),
+        sqlite_where=OPEN_RUN,
+        postgresql_where=OPEN_RUN,
+    ),
     sqlite_with_rowid=False,
 )
 

@@ -1,0 +1,143 @@
+"""Date functions that are right in every zone, fast, and tied to the window rather than the clock."""
+
+import re
+from collections.abc import Callable, Collection
+from functools import cache
+
+from sqlsched.compiler import tree
+from sqlsched.compiler.tree import Node, arguments, column_name, constant, function_name
+from sqlsched.timing.durations import DAY, HOUR, SECONDS, UNITS
+from sqlsched.timing.moments import parse_zone, utc_offset
+from stores.columns import TIME, TIME_TYPE
+from stores.database import Database
+from stores.quoting import literal
+
+WINDOW_FUNCTIONS = ("window_start", "window_end", "scheduled_time")
+_CLOCK = {
+    "{}": ("now", "current_timestamp", "get_current_timestamp", "transaction_timestamp"),
+    "{}::DATE": ("today", "current_date"),
+    "{}::TIMESTAMP": ("localtimestamp", "current_localtimestamp"),
+    "{}::TIMETZ": ("current_time", "get_current_time"),
+    "{}::TIMESTAMP::TIME": ("localtime", "current_localtime"),
+}
+_CLOCK_READINGS = {name: form for form, names in _CLOCK.items() for name in names}
+_CLOCK_DISTANCES = {"ago": "{} - CAST(x AS INTERVAL)", "age": "age({}::DATE::TIMESTAMP, x)"}
+_CLOCK_KEYWORDS = {
+    "current_timestamp",
+    "current_date",
+    "current_time",
+    "localtimestamp",
+    "localtime",
+}
+_TRUNCATIONS = ("date_trunc", "datetrunc")
+REWRITTEN = {*WINDOW_FUNCTIONS, *_CLOCK_READINGS, *_CLOCK_DISTANCES, *_TRUNCATIONS, "time_bucket"}
+
+# Division rounds towards zero, so times are counted from a Monday long before any of them. It is a
+# whole number of weeks before 2000-01-03, where time_bucket starts.
+_BUCKET_ORIGIN = 946_857_600
+_LONG_AGO = 110_000 * 7 * DAY
+_MICROS = 1_000_000
+
+
+def follow_window(
+    database: Database, root: Node, bound: Callable[[str], str], columns: Collection[str]
+) -> None:
+    """Replace window functions, and readings of the clock, with the SQL that `bound` gives."""
+    for node in reversed(list(tree.walk(root))):
+        name, given = function_name(node), arguments(node)
+        if column_name(node) in _CLOCK_KEYWORDS and column_name(node) not in columns:
+            name = column_name(node)
+        if name in WINDOW_FUNCTIONS and given:
+            raise tree.refusal(node, f"{name}() takes no arguments")
+        if name in WINDOW_FUNCTIONS:
+            tree.become(node, tree.expression(database, bound(name)))
+        elif form := {0: _CLOCK_READINGS, 1: _CLOCK_DISTANCES}.get(len(given), {}).get(name):
+            template = form.format(f"({bound('scheduled_time')})")
+            tree.become(node, tree.expression(database, template, **dict(zip("x", given))))  # noqa: B905
+
+
+def prefer_time_alias(root: Node) -> None:
+    """Where a result column is called `__time__`, grouping by that name means the result's."""
+    for select in tree.selects(root):
+        aliased = [item for item in select["select_list"] if item["alias"].lower() == TIME]
+        keys = list(select["group_expressions"])
+        if keys or select["aggregate_handling"] == "FORCE_AGGREGATES":
+            for node in tree.walk([select["select_list"], select.get("qualify")]):
+                if node.get("class") == "WINDOW":
+                    keys += [*node["partitions"], *(each["expression"] for each in node["orders"])]
+        for key in keys:
+            if aliased and column_name(key) == TIME:
+                tree.become(key, aliased[0])
+
+
+def rewrite_buckets(database: Database, root: Node, zone: str) -> None:
+    """Bucket TIMESTAMPTZ values by arithmetic where that is exact.
+
+    DuckDB's calendar is six times slower, merges the two hours that share a name when clocks go
+    back, and ignores the zone in a time_bucket of two arguments.
+    """
+    for node in reversed(list(tree.walk(root))):
+        name, given = function_name(node), arguments(node)
+        if len(given) != 2 or len(node["qualified_name"]["path"]) != 1:
+            continue
+        if name in _TRUNCATIONS and (part := constant(given[0])):
+            faster = _truncation(part, zone)
+        elif name == "time_bucket":
+            faster = _bucket(_fixed_width(given[0]), zone)
+        else:
+            continue
+        if faster:
+            # The optimizer folds the test away, and other types keep DuckDB's own behaviour.
+            template = f"""CASE WHEN typeof(x) = '{TIME_TYPE}'
+                THEN cast_to_type({faster}, original) ELSE original END"""
+            parts = {"width": given[0], "x": given[1], "original": node}
+            tree.become(node, tree.expression(database, template, **parts))
+
+
+def _truncation(part: str, zone: str) -> str | None:
+    unit = UNITS.get(part.lower())
+    if unit in ("s", "m") or (zone == "UTC" and unit in ("h", "d", "w")):
+        return _floor(SECONDS[unit], 0)
+    if unit == "h" and (offset := _offset_within_hour(zone)) is not None:
+        return _floor(HOUR, offset)
+    if unit == "h":
+        local = "epoch_us(CAST(CAST(x AS TIMESTAMPTZ) AS TIMESTAMP))"
+        past = f"({local} + {_LONG_AGO * _MICROS}) % {HOUR * _MICROS}"
+        return f"make_timestamptz(epoch_us(x) - {past})"
+    return _in_utc("date_trunc") if zone == "UTC" else None
+
+
+def _bucket(width: int | None, zone: str) -> str:
+    if zone != "UTC":
+        return f"time_bucket(width, CAST(x AS TIMESTAMPTZ), {literal(zone)})"
+    return _floor(width, 0) if width else _in_utc("time_bucket")
+
+
+def _floor(width: int, offset: int) -> str:
+    origin = _BUCKET_ORIGIN - offset - _LONG_AGO // width * width
+    shift, step = -origin * _MICROS, width * _MICROS
+    return f"make_timestamptz((epoch_us(x) + {shift}) // {step} * {step} - {shift})"
+
+
+def _in_utc(function: str) -> str:
+    return f"make_timestamptz(epoch_us({function}(width, make_timestamp(epoch_us(x)))))"
+
+
+def _fixed_width(interval: Node) -> int | None:
+    """The seconds in a literal such as INTERVAL '5 minutes' or INTERVAL 5 MINUTE."""
+    nodes = list(tree.walk(interval))
+    texts = [text for node in nodes if (text := constant(node))]
+    calls = [name for node in nodes if (name := function_name(node)) not in ("", "trunc")]
+    if len(texts) != 1 or len(calls) > 1 or any(node.get("column_names") for node in nodes):
+        return None
+    match = re.fullmatch(r"(\d{1,6}) *(?:to_)?([a-z]+)", (texts[0] + "".join(calls)).lower())
+    unit = UNITS.get(match[2]) if match else None
+    return int(match[1]) * SECONDS[unit] if match and unit in ("s", "m", "h", "d", "w") else None
+
+
+@cache
+def _offset_within_hour(zone: str) -> int | None:
+    """The zone's offset past whole hours, if that has been the same since 1970."""
+    seasons = range(0, 70 * 366 * DAY, 61 * DAY)
+    offsets = {utc_offset(time, parse_zone(zone)) % HOUR for time in seasons}
+    return offsets.pop() if len(offsets) == 1 else None

@@ -1,0 +1,176 @@
+"""What users have defined, as the catalog records it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Row, bindparam, delete, insert, select
+
+from sqlsched.language.job_properties import JOB
+from sqlsched.language.properties import COMMON, PropertyTable
+from sqlsched.language.store_properties import LOGSTORE, TABLE
+from sqlsched.language.text import suggestion
+from stores import store, tables
+from stores.catalog import Transaction
+from stores.errors import Error
+from stores.store import Store
+
+# Names are unique within a space.
+DATA, WORK = "data", "work"
+MAX_NAME_LENGTH = 255
+
+
+@dataclass(frozen=True)
+class Kind:
+    space: str
+    properties: PropertyTable
+
+
+KINDS = {
+    "logstore": Kind(DATA, LOGSTORE),
+    "table": Kind(DATA, TABLE),
+    "view": Kind(DATA, COMMON),
+    "job": Kind(WORK, JOB),
+}
+
+
+@dataclass(frozen=True)
+class Definition:
+    name: str
+    kind: str
+    created_at: float
+    version: int = 1
+    properties: Mapping[str, Any] = field(default_factory=dict)  # only those that were given
+    query: str | None = None
+    reads: Sequence[str] = ()
+    context: Mapping[str, Any] = field(default_factory=dict)
+    suspended: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.name.lower()
+
+    @property
+    def space(self) -> str:
+        return KINDS[self.kind].space
+
+    def __getitem__(self, name: str) -> Any:
+        """A property's value, or its default."""
+        return self.properties.get(name, KINDS[self.kind].properties[name].default)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name}"
+
+    @property
+    def writes(self) -> str | None:
+        """The name of the store that it writes."""
+        return (self["DESTINATION"] or self.name) if self.kind == "job" else None
+
+
+_DEFINITIONS = tables.definitions
+_THIS = (_DEFINITIONS.c.space == bindparam("space")) & (_DEFINITIONS.c.key == bindparam("key"))
+_RECORDS = select(*(column for column in _DEFINITIONS.c if not column.primary_key))
+_FIND = _RECORDS.where(_THIS)
+
+
+def _from_row(row: Row[Any]) -> Definition:
+    return Definition(**row._asdict())
+
+
+def find(txn: Transaction, space: str, name: str) -> Definition | None:
+    row = txn.execute(_FIND, {"space": space, "key": name.lower()}).first()
+    return _from_row(row) if row else None
+
+
+def _save(txn: Transaction, definition: Definition) -> None:
+    place = {"space": definition.space, "key": definition.key}
+    txn.execute(delete(_DEFINITIONS).where(_THIS), place)
+    txn.execute(insert(_DEFINITIONS), vars(definition) | place)
+
+
+def check_name(name: str) -> str:
+    if not (name.strip() and name.isprintable()) or len(name) > MAX_NAME_LENGTH:
+        raise Error(f"a name must be 1 to {MAX_NAME_LENGTH} printable characters")
+    if name.startswith("__"):
+        raise Error(f"names that start with __ are reserved; choose another than {name}")
+    return name
+
+
+def ensure_logstore(txn: Transaction, name: str, now: float) -> Store:
+    """The store of this name, created as a logstore if the name is free."""
+    if existing := store.named(txn, name):
+        return existing
+    if taken := find(txn, DATA, name):
+        raise Error(f"{taken} holds no rows of its own; name a logstore or a table")
+    _save(txn, Definition(check_name(name), "logstore", now))
+    return store.create(txn, name, timed=True)
+
+
+class Registry:
+    """All definitions and stores, as one transaction sees and changes them."""
+
+    def __init__(self, txn: Transaction) -> None:
+        self.txn = txn
+        self.stores = store.every(txn)
+        self.spaces: dict[str, dict[str, Definition]] = {DATA: {}, WORK: {}}
+        for definition in map(_from_row, txn.execute(_RECORDS.order_by(_DEFINITIONS.c.key))):
+            self.spaces[definition.space][definition.key] = definition
+
+    def every(self, *kinds: str) -> list[Definition]:
+        found = (each for space in self.spaces.values() for each in space.values())
+        return [each for each in found if not kinds or each.kind in kinds]
+
+    def get(self, space: str, name: str) -> Definition | None:
+        return self.spaces[space].get(name.lower())
+
+    def require(self, name: str, *kinds: str) -> Definition:
+        found = [each for space in self.spaces if (each := self.get(space, name))]
+        if matching := [each for each in found if each.kind in kinds]:
+            return matching[-1]
+        wanted = " or ".join(kinds) if len(kinds) < len(KINDS) else "object"
+        if found:
+            raise Error(f"{name} is a {found[0].kind}, not a {wanted}")
+        hint = suggestion(name, (each.name for each in self.every(*kinds)))
+        raise Error(f"there is no {wanted} named {name}{hint}")
+
+    def save(self, definition: Definition) -> None:
+        _save(self.txn, definition)
+        self.spaces[definition.space][definition.key] = definition
+
+    def remove(self, definition: Definition) -> None:
+        place = {"space": definition.space, "key": definition.key}
+        self.txn.execute(delete(_DEFINITIONS).where(_THIS), place)
+        del self.spaces[definition.space][definition.key]
+
+    def reload_store(self, name: str) -> None:
+        """Take in a change to the store of this name, or its creation or removal."""
+        self.stores.pop(name.lower(), None)
+        if found := store.named(self.txn, name):
+            self.stores[found.key] = found
+        if definition := find(self.txn, DATA, name):
+            self.spaces[DATA][definition.key] = definition
+
+    def views(self) -> dict[str, str]:
+        return {key: each.query or "" for key, each in self.spaces[DATA].items() if _is_view(each)}
+
+    def reached(self, reads: Iterable[str]) -> list[Definition]:
+        """The stores and views that these names lead to, through any views."""
+        found: dict[str, Definition] = {}
+        pending = list(reads)
+        while pending:
+            if (key := pending.pop()) not in found:
+                found[key] = self.spaces[DATA][key]
+                pending += found[key].reads if _is_view(found[key]) else ()
+        return [found[key] for key in sorted(found)]
+
+    def users(self, key: str) -> list[Definition]:
+        """What reads or writes the store or view with this key."""
+        return [
+            each
+            for each in self.every("view", "job")
+            if key in each.reads or key == (each.writes or "").lower()
+        ]
+
+
+def _is_view(definition: Definition) -> bool:
+    return definition.kind == "view"

@@ -1,0 +1,1 @@
+"""Statements from SQL text. Pure."""

@@ -1,0 +1,82 @@
+"""What a property is. One table of them for each kind drives validation, ALTER and DESCRIBE."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from sqlsched.language.statements import Setting
+from sqlsched.language.text import Text, suggestion
+from sqlsched.timing.durations import parse_duration
+from sqlsched.timing.moments import parse_zone
+from stores.errors import Error
+
+
+@dataclass(frozen=True)
+class Property:
+    parse: Callable[[str], Any] = str  # checks the text, and gives the JSON value to store
+    default: Any = None
+    is_path: bool = False  # resolved against the current folder when the object is defined
+
+
+PropertyTable: TypeAlias = Mapping[str, Property]
+
+
+def checked(check: Callable[[str], object]) -> Callable[[str], str]:
+    """Keep the text as it was typed, once `check` has accepted it."""
+
+    def parse(text: str) -> str:
+        check(text)
+        return text
+
+    return parse
+
+
+def positive_duration(text: str) -> str:
+    if parse_duration(text) == 0:
+        raise Error("give a length of at least 1 second")
+    return text
+
+
+def zone(text: str) -> str:
+    return parse_zone(text).key
+
+
+def choice(*options: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in options:
+            raise Error(f"'{text}' is not one of {', '.join(map(repr, options))}")
+        return text.lower()
+
+    return parse
+
+
+def whole_number(most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and len(text) < 20 and int(text) <= most):
+            raise Error(f"'{text}' is not a whole number from 0 to {most:,}")
+        return int(text)
+
+    return parse
+
+
+def known_name(table: PropertyTable, name: Text, kind: str) -> str:
+    key = str(name).upper()
+    if key not in table:
+        raise name.error(f"a {kind} has no property {key}{suggestion(key, table, cutoff=0)}")
+    return key
+
+
+def parse_settings(
+    table: PropertyTable, settings: Mapping[str, Setting], kind: str
+) -> dict[str, Any]:
+    values = {}
+    for setting in settings.values():
+        key = known_name(table, setting.name, kind)
+        try:
+            values[key] = table[key].parse(setting.value.unquoted)
+        except Error as error:
+            raise setting.value.error(f"{key}: {error}") from error
+    return values
+
+
+COMMON: PropertyTable = {"COMMENT": Property()}

@@ -98,7 +98,7 @@ def _from_epoch(number: str, whole: bool, unit: str | None) -> str:
     def scaled(factor: float) -> str:
         if whole and factor < 1:
             return f"TRY_CAST({number} // {round(1 / factor)} AS BIGINT)"
-        wide = f"TRY_CAST({number} AS BIGINT)" if whole else number
+        wide = f"TRY_CAST({number} AS {'BIGINT' if whole else 'DOUBLE'})"
         return f"TRY_CAST({wide} * {factor if factor < 1 else int(factor)} AS BIGINT)"
 
     if unit:

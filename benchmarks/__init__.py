@@ -1,0 +1,1 @@
+"""Speed, measured against peers and targets: `python -m benchmarks --help`."""

@@ -46,13 +46,13 @@ def empty(folder: Path) -> Path:
     return folder
 
 
-def once(name: str, build: Callable[[Path], object]) -> Path:
-    """A folder under WORK, filled by `build` on first use. Delete it to have it built again."""
+def once(name: str, build: Callable[[Path], object], version: str = "") -> Path:
+    """A folder under WORK, filled by `build` on first use, and again for another `version`."""
     folder = WORK / name
-    if not (ready := folder / ".ready").exists():
+    if not (ready := folder / ".ready").exists() or ready.read_text() != version:
         print(f"preparing {folder}", file=sys.stderr)
         build(empty(folder))
-        ready.touch()
+        ready.write_text(version)
     return folder
 
 

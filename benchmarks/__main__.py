@@ -3,6 +3,7 @@
 A suite may also define `prepare()`, which makes its data and installs its peers.
 """
 
+import inspect
 import os
 import pkgutil
 import platform
@@ -34,7 +35,8 @@ def machine() -> str:
 
 def report(name: str, suite: ModuleType) -> None:
     began = time.perf_counter()
-    print(f"\n## {name}\n\n{suite.__doc__}\n\n| Figure | Measured | Target | |\n|---|--:|---|---|")
+    print(f"\n## {name}\n\n{inspect.getdoc(suite)}\n")
+    print("| Figure | Measured | Target | |\n|---|--:|---|---|")
     for figure in suite.run():
         print(figure.row(), flush=True)
     click.echo(f"{name} took {time.perf_counter() - began:.0f} s", err=True)

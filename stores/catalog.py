@@ -47,9 +47,17 @@ class Catalog:
         return self._transaction("BEGIN IMMEDIATE")
 
     def copy_to(self, path: Path) -> None:
-        with self._engine.connect() as connection:
+        with self._transaction("SELECT 1") as connection:  # VACUUM refuses to follow a BEGIN
             connection.exec_driver_sql("VACUUM INTO ?", (str(path),))
         _use_write_ahead_log(path)
+
+    def faults(self) -> list[str]:
+        try:
+            with self.read() as txn:
+                found = txn.exec_driver_sql("PRAGMA integrity_check").scalars().all()
+        except StorageError as error:
+            return [str(error)]
+        return [f"the catalog {self.path} is damaged: {line}" for line in found if line != "ok"]
 
     def close(self) -> None:
         self._engine.dispose()

@@ -1,17 +1,17 @@
 """Data files as the catalog records them. No query lists a folder."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from sqlalchemy import ColumnElement, bindparam, func, select
+from sqlalchemy import ColumnElement, TextClause, bindparam, func, select, update
 
 from stores import tables
 from stores.catalog import Transaction
 from stores.columns import Columns
 from stores.occupancy import Histogram, Seconds
 from stores.spans import Span, Spans
-from stores.store import Store
+from stores.store import Store, every
 
 _FILES = tables.files
 LIVE = _FILES.c.retired_in.is_(None)
@@ -73,9 +73,21 @@ _OVERLAPPING = _RECORDS.add_columns(_FILES.c.seconds).where(_OVERLAPS)
 _LAYOUT = select(tables.layouts.c.layout).where(tables.layouts.c.id == bindparam("id"))
 
 
-def live(txn: Transaction, store: Store, *conditions: ColumnElement[bool]) -> list[DataFile]:
+def live(
+    txn: Transaction, store: Store, *conditions: ColumnElement[bool] | TextClause
+) -> list[DataFile]:
     rows = txn.execute(_RECORDS.where(*conditions), {"store_id": store.id})
     return _records(txn, (row._asdict() for row in rows.all()))
+
+
+def of_every_store(txn: Transaction) -> list[DataFile]:
+    return [file for store in every(txn).values() for file in live(txn, store)]
+
+
+def restamp(txn: Transaction, stamps: Mapping[int, str]) -> None:
+    """Record new stamps, by file id, for files whose content is known to be unchanged."""
+    for file_id, stamp in stamps.items():
+        txn.execute(update(_FILES).where(_FILES.c.id == file_id), {"stamp": stamp})
 
 
 def slice_of(txn: Transaction, store: Store, spans: Spans | None = None) -> Slice:
@@ -132,12 +144,17 @@ def estimate_rows(files: Iterable[DataFile], span: Span) -> float:
     )
 
 
+def layout_with_id(txn: Transaction, layout_id: int) -> Layout:
+    columns, time, partitions = txn.execute(_LAYOUT, {"id": layout_id}).scalar_one()
+    return Layout(dict(columns), time, dict(partitions))
+
+
 def _records(txn: Transaction, rows: Iterable[dict[str, Any]]) -> list[DataFile]:
     layouts: dict[int, Layout] = {}
     records = []
     for row in rows:
         if row["layout"] not in layouts:
-            columns, time, partitions = txn.execute(_LAYOUT, {"id": row["layout"]}).scalar_one()
-            layouts[row["layout"]] = Layout(dict(columns), time, dict(partitions))
-        records.append(DataFile(**row | {"layout": layouts[row["layout"]]}))
+            layouts[row["layout"]] = layout_with_id(txn, row["layout"])
+        row["layout"] = layouts[row["layout"]]
+        records.append(DataFile(**row))
     return sorted(records, key=lambda file: (file.start, file.id))

@@ -52,6 +52,15 @@ class Seconds:
     def __bool__(self) -> bool:
         return bool(self._bitmap)
 
+    def __len__(self) -> int:
+        return len(self._bitmap)
+
+    def __getitem__(self, rank: int) -> int:
+        return self._bitmap[rank] - SHIFT
+
+    def meets(self, other: "Seconds") -> bool:
+        return self._bitmap.intersect(other._bitmap)
+
     @property
     def hull(self) -> Span:
         return Span(self._bitmap.min() - SHIFT, self._bitmap.max() - SHIFT + 1)

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -24,6 +25,8 @@ def filesystem(url: str) -> Any:
 def stamp(info: Mapping[str, Any]) -> str:
     """A text that changes whenever the file behind this fsspec `info` does."""
     version = next((info[key] for key in ("mtime", "ETag", "created") if key in info), "")
+    if isinstance(version, datetime):  # a listing may give the same time as a number
+        version = version.timestamp()
     return f"{info['size']}:{version}"
 
 

@@ -26,7 +26,8 @@ class Store:
 
 def _from_row(row: Row[Any]) -> Store:
     fields = row._asdict()
-    return Store(**fields | {"columns": dict(row.columns), "declared": tuple(row.declared)})
+    fields.update(columns=dict(row.columns), declared=tuple(row.declared))
+    return Store(**fields)
 
 
 def every(txn: Transaction) -> dict[str, Store]:

@@ -91,6 +91,11 @@ layouts = Table(
 
 _LIVE = text("retired_in IS NULL")
 _RETIRED = text("retired_in IS NOT NULL")
+# The files that compaction may merge: those under half of its limits on rows and bytes.
+SMALL_FILE = text(
+    "retired_in IS NULL AND checksum IS NOT NULL AND bytes < 32000000"
+    " AND rows < CASE WHEN producer IS NULL THEN 2000000 ELSE 60000 END"
+)
 
 files = Table(
     "files",
@@ -116,6 +121,12 @@ files = Table(
     _required("seconds", LargeBinary),
     Index("files_by_time", "store", "end", "start", sqlite_where=_LIVE, postgresql_where=_LIVE),
     Index("files_by_size", "store", "rows", sqlite_where=_LIVE, postgresql_where=_LIVE),
+    Index(
+        "files_small",
+        *("store", "producer", "rows"),
+        sqlite_where=SMALL_FILE,
+        postgresql_where=SMALL_FILE,
+    ),
     Index(
         "files_by_owner", "producer", "last_instance", sqlite_where=_LIVE, postgresql_where=_LIVE
     ),

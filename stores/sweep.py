@@ -1,0 +1,43 @@
+"""Deleting the data files that nothing can use any more."""
+
+from sqlalchemy import delete, select
+
+from stores import leases, tables
+from stores.catalog import Catalog
+from stores.storage import Storage
+
+GROUP_FILES = 5_000
+_FILES = tables.files.c
+_RETIRED = select(_FILES.id, _FILES.path, _FILES.checksum).where(_FILES.retired_in.is_not(None))
+
+
+def retired(catalog: Catalog, storage: Storage, before: float) -> None:
+    """Delete the files retired by this time that no lease can read. Users' files are forgotten."""
+    due = _RETIRED.where(_FILES.retired_at <= before)
+    with catalog.read() as txn:
+        if txn.execute(due.limit(1)).first() is None:
+            return
+    while True:
+        with catalog.write() as txn:
+            pinned = [lease.snapshot for lease in leases.live(catalog, txn)]
+            free = due.where(_FILES.retired_in <= min(pinned)) if pinned else due
+            rows = txn.execute(free.limit(GROUP_FILES)).all()
+        if not rows:
+            return
+        storage.delete(row.path for row in rows if row.checksum is not None)
+        with catalog.write() as txn:
+            txn.execute(delete(tables.files).where(_FILES.id.in_([row.id for row in rows])))
+
+
+def orphans(catalog: Catalog, storage: Storage) -> None:
+    """Delete the files of writes that ended without a commit.
+
+    The order matters: a write that made a listed file and holds no lease afterwards is over, so
+    the catalog, read last, has all that it committed.
+    """
+    written = storage.written_paths()
+    with catalog.write() as txn:
+        writing = {lease.write for lease in leases.live(catalog, txn)}
+    with catalog.read() as txn:
+        known = set(txn.scalars(select(_FILES.path).where(_FILES.checksum.is_not(None))))
+    storage.delete(path for path in written.keys() - known if written[path] not in writing)

@@ -1,0 +1,154 @@
+"""Discovery: the ingest of a LOCATION logstore."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlsched.home import Home
+from sqlsched.location import listing
+from sqlsched.location.layouts import TimeRule, partition_types, shown
+from sqlsched.location.survey import Survey, survey
+from stores import columns, leases
+from stores.columns import TIME, TIME_TYPE, Columns, TypeMismatch
+from stores.errors import Conflict, Error
+from stores.leases import Lease
+from stores.store import Store
+
+SAMPLE_FILES = 16
+MAX_MESSAGES = 10
+POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Discovery:
+    added: int = 0
+    replaced: int = 0
+    removed: int = 0
+    rows: int = 0  # in the added and replaced files
+    untimed: int = 0  # those of the rows that have no readable time
+    waiting: int = 0  # files left for later
+    errors: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        counts = {"added": self.added, "replaced": self.replaced, "removed": self.removed}
+        counts["left for later"] = self.waiting
+        parts = [f"{_count(n, 'file')} {what}" for what, n in counts.items() if n]
+        if self.rows:
+            parts.append(_count(self.rows, "row"))
+        if self.untimed:
+            parts.append(f"{self.untimed:,} with no readable time")
+        return ", ".join(parts) or "no new files"
+
+
+def sample_columns(home: Home, properties: Mapping[str, Any]) -> Columns:
+    """The columns of a few of the files. It is an error if none of them gives event times."""
+    from sqlsched.location.scanning import Scanner  # late: it imports the engine
+
+    listed = listing.matches(properties["LOCATION"], home.storage)
+    merged, errors, sample = {TIME: TIME_TYPE}, [], []
+    for file in list(listed.values())[:: len(listed) // SAMPLE_FILES + 1]:
+        try:
+            sample += [file] if listing.is_whole(file) else []
+        except Error as error:
+            errors.append(str(error))
+    readable = False
+    with home.database(listing.reach(listed)) as database:
+        scanner = Scanner(database, TimeRule.of(properties), partition_types(listed), errors)
+        for layout, group in scanner.layouts(sample):
+            try:
+                scanner.sample_times(layout, group)
+            except Error as error:
+                errors.append(f"{group[0].path}: {error}")
+                continue
+            readable = True
+            with suppress(TypeMismatch):  # discovery names the file
+                merged = columns.merge(merged, shown(layout))
+    if errors and not readable:
+        raise Error(errors[0])
+    return merged
+
+
+def discover(
+    home: Home, store: Store, properties: Mapping[str, Any], refresh: bool = False
+) -> Discovery:
+    """Take in new and changed files. With `refresh`, also let go of those that have vanished."""
+    found = survey(home, store, properties)
+    if not (found.fresh or found.expired or (refresh and found.missing)):
+        return _report(home, store, found, Discovery(), [])
+
+    from sqlsched.location.intake import Intake  # late: it imports the engine
+
+    with _turn(home, store) as lease:
+        if lease.snapshot != found.snapshot:
+            found = survey(home, store, properties)
+        intake = Intake(home, store, lease, found, refresh)
+        intake.run(TimeRule.of(properties))
+    counts = intake.added, intake.replaced, intake.removed, intake.rows, intake.untimed
+    done = Discovery(*counts, errors=tuple(intake.errors))
+    return _report(
+        home, store, replace(found, missing=[]) if refresh else found, done, intake.waiting
+    )
+
+
+def refresh_losses(home: Home, store: Store, properties: Mapping[str, Any]) -> int:
+    """The rows of the vanished files that a refresh would drop."""
+    return sum(file.rows for file in survey(home, store, properties).missing)
+
+
+@contextmanager
+def _turn(home: Home, store: Store) -> Iterator[Lease]:
+    """Wait for any other discovery of the store, since the caller needs all its files known."""
+    with ExitStack() as stack:
+        while True:
+            try:
+                held = leases.holding(home.catalog, home.clock.now(), f"discovery {store.id}")
+                lease = stack.enter_context(held)
+                break
+            except Conflict:
+                time.sleep(POLL_SECONDS)
+        yield lease
+
+
+def _report(
+    home: Home, store: Store, found: Survey, done: Discovery, repeats: Sequence[str]
+) -> Discovery:
+    waiting = [
+        *repeats,
+        *(f"{path} is left for later: it is not whole" for path in found.unfinished),
+    ]
+    for message in _abridged(waiting):
+        home.observer.notice(f"{store.name}: {message}")
+    if done.untimed:
+        home.observer.notice(
+            f"{store.name}: no readable time in {_count(done.untimed, 'row')}, which no window "
+            "will hold; system.rejects names the files"
+        )
+    errors = [*_missing(store, found), *_abridged([*found.errors, *done.errors])]
+    return replace(done, waiting=len(waiting), errors=tuple(errors))
+
+
+def _missing(store: Store, found: Survey) -> list[str]:
+    if not found.missing:
+        return []
+    first, others = found.missing[0].path, len(found.missing) - 1
+    more = f" (as well as {_count(others, 'other file')})" if others else ""
+    refresh = (
+        f"take the files as they now are and recompute, run ALTER LOGSTORE {store.name} REFRESH"
+    )
+    if listing.exists(first):
+        return [f"{first}{more} is no longer matched by LOCATION; to {refresh}"]
+    return [
+        f"{first}{more} has vanished. If old files are deleted on purpose, "
+        f"set the logstore's RETENTION; to {refresh}"
+    ]
+
+
+def _abridged(messages: list[str]) -> list[str]:
+    left = len(messages) - MAX_MESSAGES
+    return messages if left <= 1 else [*messages[:MAX_MESSAGES], f"and {left:,} more such files"]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,96 @@
+"""How a user's file becomes a logstore's rows: its event time and its hive partitions."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from sqlsched.ingest.times import find_time_column, time_expression
+from stores.columns import ORIGIN, TIME, Columns, find, fold
+from stores.errors import Error
+from stores.files import Layout
+from stores.quoting import identifier
+
+_PARTITION = re.compile(r"(?<=/)([^/=?\\\n]+)=([^/=?\\\n]*)(?=/)")
+_NULLS = {"NULL", "__HIVE_DEFAULT_PARTITION__"}
+# Elsewhere a leading zero is part of the value, as in a postal code.
+_CALENDAR = {"year", "month", "day", "hour", "minute"}
+
+
+@dataclass(frozen=True)
+class TimeRule:
+    column: str | None
+    format: str | None
+    zone: ZoneInfo
+
+    @classmethod
+    def of(cls, properties: Mapping[str, Any]) -> "TimeRule":
+        zone = ZoneInfo(properties.get("TIMEZONE") or "UTC")
+        return cls(properties.get("TIME_COLUMN"), properties.get("TIME_FORMAT"), zone)
+
+    def column_in(self, columns: Columns) -> str:
+        if self.column is None:
+            return find_time_column(columns)
+        if found := find(columns, self.column):
+            return found
+        [nearest] = difflib.get_close_matches(self.column, columns, n=1, cutoff=0)
+        raise Error(f"there is no column {self.column} for TIME_COLUMN; did you mean {nearest}?")
+
+    def sql(self, columns: Columns) -> str:
+        name = self.column_in(columns)
+        return time_expression(identifier(name), columns[name], self.format, self.zone)
+
+    def gave(self, layout: Layout) -> bool:
+        """Whether a file that was taken in with this layout would get the same times today."""
+        try:
+            return layout.time == self.sql({**layout.columns, **layout.partitions})
+        except Error:
+            return False
+
+
+def partitions_of(path: str) -> dict[str, str]:
+    return dict(_PARTITION.findall(path))
+
+
+def partition_types(paths: Iterable[str]) -> dict[str, str]:
+    """For each partition key, a type that holds its values in all these paths."""
+    values = defaultdict(set)
+    for folder in {path.rpartition("/")[0] for path in paths}:
+        for key, value in partitions_of(f"{folder}/").items():
+            values[key].add(value)
+    return {key: _type_of(key, found - _NULLS) for key, found in values.items()}
+
+
+def _type_of(key: str, values: set[str]) -> str:
+    integer = r"\d{1,4}" if fold(key) in _CALENDAR else r"0|-?[1-9]\d{0,17}"
+    for type_, pattern in ("BIGINT", integer), ("DATE", r"\d{4}-\d\d-\d\d"):
+        if values and all(re.fullmatch(pattern, value, re.ASCII) for value in values):
+            return type_
+    return "VARCHAR"
+
+
+def layout_of(inside: Columns, partitions: Columns, rule: TimeRule) -> Layout:
+    """The layout of a file with these columns, under folders with these keys."""
+    inside = {name: type_ for name, type_ in inside.items() if fold(name) not in ORIGIN}
+    shared = {key: name for key in partitions if (name := find(inside, key))}
+    if len(shared) == len(partitions):
+        return Layout(inside, rule.sql(inside))
+    # DuckDB reads all of a path's keys or none, and a key hides the column of its name.
+    partitions = {**partitions, **{key: inside[name] for key, name in shared.items()}}
+    columns = {**inside, **partitions}
+    if (time := rule.column_in(columns)) in shared.values():
+        raise Error(f"its folder {time}=... hides the time column {time}; rename the folder")
+    return Layout(inside, rule.sql(columns), partitions)
+
+
+def shown(layout: Layout) -> dict[str, str]:
+    """The columns that a file gives its store, besides the event time."""
+    added = {
+        key: type_ for key, type_ in layout.partitions.items() if not find(layout.columns, key)
+    }
+    return {
+        name: type_ for name, type_ in {**layout.columns, **added}.items() if fold(name) != TIME
+    }

@@ -1,0 +1,107 @@
+"""Which files a LOCATION names, and whether each is whole."""
+
+import glob
+import os
+import stat
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from stores.errors import Error
+from stores.storage import Storage, filesystem, reporting, stamp
+
+IN_A_FOLDER = "**/*.parquet"
+MAGIC = b"PAR1"
+
+
+class Listed(NamedTuple):
+    path: str
+    bytes: int
+    stamp: str
+
+
+def matches(location: str, own: Storage) -> dict[str, Listed]:
+    """The files of a glob, folder or URL, in order, without the workspace's own."""
+    with reporting(location):
+        found = dict(_remote(location) if "://" in location else _local(location))
+    spelled = set(location.split("/"))
+    return {
+        path: Listed(path, found[path]["size"], stamp(found[path]))
+        for path in sorted(found)
+        if not _is_hidden(path, spelled) and not _is_own(path, own)
+    }
+
+
+def is_whole(file: Listed) -> bool:
+    """Whether a file has its footer, which a Parquet writer adds last."""
+    with reporting(file.path), suppress(FileNotFoundError), _open(file.path) as stream:
+        if not MAGIC.startswith(stream.read(len(MAGIC))):
+            raise Error(f"{file.path} is not a Parquet file; narrow LOCATION to leave it out")
+        stream.seek(max(file.bytes - len(MAGIC), len(MAGIC)))
+        return bool(stream.read(len(MAGIC)) == MAGIC)
+    return False
+
+
+def reach(paths: Collection[str]) -> list[str]:
+    """The folder that a database must be allowed to read for these files."""
+    shared = os.path.commonprefix(list(paths))  # noqa: RUF071 - commonpath would mangle a URL
+    return [shared.rpartition("/")[0] + "/"] if paths else []
+
+
+def exists(path: str) -> bool:
+    with reporting(path):
+        return bool(filesystem(path).exists(path)) if "://" in path else Path(path).exists()
+
+
+def _open(path: str) -> Any:
+    return filesystem(path).open(path, "rb") if "://" in path else Path(path).open("rb")
+
+
+def _local(location: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    """Local files are listed without fsspec, whose import alone would slow an idle `run`."""
+    whole = Path(location)
+    # What exists is taken as it is spelled, even if it holds glob characters.
+    root = next(folder for folder in (whole, *whole.parents) if folder.exists())
+    rest = [IN_A_FOLDER] if whole.is_dir() else whole.relative_to(root).parts
+    pattern = "/".join([glob.escape(str(root)), *rest]).replace("//", "/")
+    if root.is_dir():
+        os.scandir(root).close()  # glob would take a forbidden folder for an empty one
+    paths = set(glob.glob(pattern, recursive=True))  # noqa: PTH207
+    real_root = os.path.realpath(root)
+    for path in paths:
+        with suppress(FileNotFoundError):
+            status = os.lstat(path)
+            if stat.S_ISLNK(status.st_mode):
+                target = os.path.realpath(path).replace(real_root, str(root), 1)
+                if target != path and target in paths:
+                    continue  # a second name, such as latest.parquet
+                status = Path(path).stat()
+            if stat.S_ISREG(status.st_mode):
+                yield path, {"size": status.st_size, "mtime": status.st_mtime}
+
+
+def _remote(location: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
+    try:
+        system = filesystem(location)
+    except (ImportError, ValueError) as error:
+        raise Error(f"cannot read {location}: {error}") from error
+    system.invalidate_cache()
+    if not glob.has_magic(location) and system.isdir(location):
+        location = f"{location.rstrip('/')}/{IN_A_FOLDER}"
+    for path, info in system.glob(location, detail=True).items():
+        if info["type"] == "file":
+            yield system.unstrip_protocol(path).removeprefix("file://"), info
+
+
+def _is_hidden(path: str, spelled: set[str]) -> bool:
+    """Writers keep markers and unfinished output under names such as _SUCCESS and _temporary."""
+    return ("/_" in path or "/." in path) and any(
+        part.startswith(("_", ".")) and "=" not in part and part not in spelled
+        for part in path.split("/")
+    )
+
+
+def _is_own(path: str, own: Storage) -> bool:
+    """The tag finds the workspace's files behind a link or in a backup, too."""
+    return path.startswith(f"{own.root}/") or f"/{own.tag}-" in path

@@ -1,0 +1,68 @@
+"""How the files at a LOCATION differ from those in the catalog. It imports no engine."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import select
+
+from sqlsched.home import Home
+from sqlsched.location import listing
+from sqlsched.location.layouts import TimeRule
+from sqlsched.location.listing import Listed
+from sqlsched.timing.durations import parse_duration
+from stores import files, tables
+from stores.catalog import Transaction
+from stores.commit import last_number
+from stores.errors import Error
+from stores.files import DataFile
+from stores.store import Store
+
+_FILES = tables.files.c
+_USERS = _FILES.checksum.is_(None)
+
+
+@dataclass(frozen=True)
+class Survey:
+    snapshot: int
+    listed: dict[str, Listed]
+    known: dict[str, DataFile]  # left empty when nothing differs
+    fresh: list[Listed]  # new or changed, and whole
+    unfinished: list[str]
+    expired: list[DataFile]
+    missing: list[DataFile]  # gone, or no longer matched, with rows that are still wanted
+    errors: list[str]
+
+
+def survey(home: Home, store: Store, properties: Mapping[str, Any]) -> Survey:
+    # The catalog comes first, so that a file that another process adds never seems to be gone.
+    with home.catalog.read() as txn:
+        snapshot = last_number(txn)
+        stamps = _current_stamps(txn, store, TimeRule.of(properties))
+        listed = listing.matches(properties["LOCATION"], home.storage)
+        differing = [file for path, file in listed.items() if stamps.get(path) != file.stamp]
+        gone = stamps.keys() - listed.keys()
+        records = files.live(txn, store, _USERS) if differing or gone else []
+    found = Survey(snapshot, listed, {file.path: file for file in records}, [], [], [], [], [])
+    for file in differing:
+        try:
+            if listing.is_whole(file):
+                found.fresh.append(file)
+            else:
+                found.unfinished.append(file.path)
+        except Error as error:
+            found.errors.append(str(error))
+    retention = properties.get("RETENTION")
+    horizon = home.clock.now() - parse_duration(retention) if retention else float("-inf")
+    for record in (found.known[path] for path in sorted(gone)):
+        expired = not record.rows or (record.end <= horizon and not listing.exists(record.path))
+        (found.expired if expired else found.missing).append(record)
+    return found
+
+
+def _current_stamps(txn: Transaction, store: Store, rule: TimeRule) -> dict[str, str | None]:
+    """Each known file's stamp, or None if its times were read by another rule."""
+    query = select(_FILES.path, _FILES.stamp, _FILES.layout)
+    rows = txn.execute(query.where(_FILES.store == store.id, files.LIVE, _USERS)).all()
+    current = {id_: rule.gave(files.layout_with_id(txn, id_)) for id_ in {row[2] for row in rows}}
+    return {path: stamp if current[layout] else None for path, stamp, layout in rows}

@@ -12,7 +12,7 @@ import duckdb
 
 from stores.errors import BindError, Error, QueryError, Stopped, StorageError
 from stores.quoting import literal, literals
-from stores.storage import Storage, filesystem
+from stores.storage import Storage, canonical, filesystem
 
 _WRONG_QUERY = (
     duckdb.BinderException,
@@ -48,6 +48,8 @@ class Database:
         }
         limits = {"threads": setup.threads, "memory_limit": setup.memory_limit}
         folders = [setup.storage.root, setup.scratch, *setup.reach]
+        # DuckDB checks a URL both as it is given and as its filesystem spells it.
+        folders += [canonical(folder) for folder in folders if "://" in folder]
         with self.translating():
             self.connection = duckdb.connect(config=config | {k: v for k, v in limits.items() if v})
             for protocol in {folder.partition("://")[0] for folder in folders if "://" in folder}:

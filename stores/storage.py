@@ -22,6 +22,11 @@ def filesystem(url: str) -> Any:
     return fsspec.filesystem(url.partition("://")[0] if "://" in url else "file")
 
 
+def canonical(url: str) -> str:
+    system = filesystem(url)
+    return str(system.unstrip_protocol(system._strip_protocol(url)))
+
+
 def stamp(info: Mapping[str, Any]) -> str:
     """A text that changes whenever the file behind this fsspec `info` does."""
     version = next((info[key] for key in ("mtime", "ETag", "created") if key in info), "")

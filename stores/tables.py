@@ -123,7 +123,8 @@ files = Table(
     Index("files_by_size", "store", "rows", sqlite_where=_LIVE, postgresql_where=_LIVE),
     Index(
         "files_small",
-        *("store", "producer", "rows"),
+        # With every column of its condition, so that SQLite prefers it to the other indexes.
+        *("store", "producer", "rows", "bytes", "checksum", "retired_in"),
         sqlite_where=SMALL_FILE,
         postgresql_where=SMALL_FILE,
     ),

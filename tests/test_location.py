@@ -174,6 +174,39 @@ def test_a_file_s_own_column_wins_over_its_folder(place):
     assert place.touched() == {5}
 
 
+def test_a_partition_may_be_stored_in_the_files_too(place):
+    place.put("status=200/zone=a/a.parquet", [0], status=pa.array([200], pa.int16()))
+    sampled = location.sample_columns(place.home, place.properties)
+    with place.home.catalog.write() as txn:
+        store.alter(txn, place.store, columns=list(sampled.items()))
+    assert place.discover().errors == ()
+    assert place.select("status, typeof(status), zone") == [(200, "SMALLINT", "a")]
+
+
+def test_links_to_files_and_folders_elsewhere_are_followed(place):
+    (place.folder / "a.parquet").symlink_to(place.put("../disk/a.parquet", [0]))
+    (place.folder / "more").symlink_to(place.put("../other/b.parquet", [1]).parent)
+    assert place.discover().errors == ()
+    assert place.select() == [(2,)]
+
+
+def test_the_location_itself_may_be_a_link(place):
+    (link := place.folder.parent / "link").symlink_to(place.put("a.parquet", [0]).parent)
+    assert place.discover(LOCATION=str(link)).errors == ()
+    assert place.select() == [(1,)]
+
+
+@pytest.mark.parametrize("unit", ["s", "ms", "us", "ns"])
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_timestamps_of_any_unit_fall_in_their_second(place, unit, zone):
+    ticks = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}[unit]
+    times = pa.array([T * ticks - 1, T * ticks], pa.timestamp(unit, zone))
+    place.put("a.parquet", [0, 0], __time__=times)
+    assert place.discover(TIME_COLUMN=None, TIMEZONE=zone).errors == ()
+    assert place.touched() == {-1, 0}
+    assert place.select(span=(0, 1)) == [(1,)]
+
+
 def test_a_new_time_rule_takes_the_files_in_again(place):
     text = datetime.fromtimestamp(T, UTC).strftime("%d.%m.%Y %H:%M:%S")
     place.put("a.parquet", [100], local=[text])

@@ -8,9 +8,9 @@ from typing import Any
 
 from sqlsched.home import Home
 from sqlsched.location import listing
-from sqlsched.location.layouts import TimeRule, partition_types, shown
+from sqlsched.location.layouts import TimeRule, partition_types, with_layout
 from sqlsched.location.survey import Survey, survey
-from stores import columns, leases
+from stores import leases
 from stores.columns import TIME, TIME_TYPE, Columns, TypeMismatch
 from stores.errors import Conflict, Error
 from stores.leases import Lease
@@ -55,7 +55,7 @@ def sample_columns(home: Home, properties: Mapping[str, Any]) -> Columns:
             errors.append(str(error))
     readable = False
     with home.database(listing.reach(listed)) as database:
-        scanner = Scanner(database, TimeRule.of(properties), partition_types(listed), errors)
+        scanner = Scanner(database, TimeRule.of(properties), partition_types(listed, {}), errors)
         for layout, group in scanner.layouts(sample):
             try:
                 scanner.sample_times(layout, group)
@@ -64,7 +64,7 @@ def sample_columns(home: Home, properties: Mapping[str, Any]) -> Columns:
                 continue
             readable = True
             with suppress(TypeMismatch):  # discovery names the file
-                merged = columns.merge(merged, shown(layout))
+                merged = with_layout(merged, layout)
     if errors and not readable:
         raise Error(errors[0])
     return merged

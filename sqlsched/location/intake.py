@@ -7,16 +7,16 @@ from typing import TypeVar
 from sqlalchemy import insert
 
 from sqlsched.home import Home
-from sqlsched.location.layouts import TimeRule, partition_types, shown
+from sqlsched.location.layouts import TimeRule, partition_types, with_layout
 from sqlsched.location.listing import Listed, reach
 from sqlsched.location.merges import Neighbours
 from sqlsched.location.scanning import Scanner
 from sqlsched.location.survey import Survey
 from stores import columns, files, tables
 from stores import store as stores
+from stores.catalog import Transaction
 from stores.columns import TypeMismatch
 from stores.commit import Change, commit, next_number
-from stores.errors import Conflict
 from stores.files import DataFile, Layout, NewFile
 from stores.leases import Lease
 from stores.occupancy import Histogram, Seconds
@@ -56,7 +56,7 @@ class Intake:
 
     def _take_fresh(self, rule: TimeRule) -> None:
         fresh, done = self._survey.fresh, 0
-        types = self._settle_partition_types()
+        types = partition_types(self._survey.listed, self._current().columns)
         with self._home.database(reach(self._survey.listed)) as database:
             scanner = Scanner(database, rule, types, self.errors)
             for group in _groups(fresh):
@@ -64,37 +64,19 @@ class Intake:
                 done += len(group)
                 self._home.observer.progress(f"discover {self._store.name}", done, len(fresh))
 
-    def _settle_partition_types(self) -> dict[str, str]:
-        """A partition column keeps its type while the values fit, and then becomes text."""
-        types = partition_types(self._survey.listed)
-        layouts = {id(file.layout): file.layout for file in self._survey.known.values()}.values()
-        inside = {name for layout in layouts for name in layout.columns}
-        with self._home.catalog.write() as txn:
-            store = self._store = _current(stores.with_id(txn, self._store.id), self._store)
-            held = dict(store.columns)
-            for key, type_ in types.items():
-                name = columns.find(held, key)
-                if name and name not in {*store.declared, *inside} and held[name] != type_:
-                    types[key] = held[name] = "VARCHAR"
-            if held != store.columns:
-                stores.alter(txn, store, columns=list(held.items()), reshaped_in=next_number(txn))
-        return types
-
     def _take(self, scanner: Scanner, group: Sequence[Listed]) -> None:
-        with self._home.catalog.read() as txn:
-            store = _current(stores.with_id(txn, self._store.id), self._store)
+        store = self._current()
         merged, taken = dict(store.columns), []
         fitting: Layout | None = None
         for new in scanner.scan(group, self._lease.write):
+            layout = new.file.layout
             try:
-                wider = merged
-                if new.file.layout is not fitting:
-                    wider = columns.merge(merged, shown(new.file.layout), store.declared)
+                wider = merged if layout is fitting else with_layout(merged, layout, store.declared)
             except TypeMismatch as error:
                 self.errors.append(f"{new.file.path}: {error}")
                 continue
             if not self._may_double(scanner, new, wider):
-                merged, fitting = wider, new.file.layout
+                merged, fitting = wider, layout
                 taken.append(new)
         known = self._survey.known
         old = [known[new.file.path] for new in taken if new.file.path in known]
@@ -104,6 +86,10 @@ class Intake:
         self.added += len(taken) - len(old)
         self.replaced += len(old)
         self.rows += sum(new.file.rows for new in taken)
+
+    def _current(self) -> Store:
+        with self._home.catalog.read() as txn:
+            return stores.with_id(txn, self._store.id) or self._store
 
     def _may_double(self, scanner: Scanner, new: NewFile, wanted: columns.Columns) -> bool:
         """Hold back a file that may repeat the rows of others that the store has."""
@@ -149,16 +135,22 @@ class Intake:
             for path, count in untimed.items()
         ]
         with self._home.catalog.write() as txn:
+            _turn_to_text(txn, change)
             commit(txn, self._lease, [change], "discovery", now)
             if rejects:
                 txn.execute(insert(tables.rejects), rejects)
         self.untimed += sum(untimed.values())
 
 
-def _current(found: Store | None, was: Store) -> Store:
-    if found is None:
-        raise Conflict(f"store {was.name} was dropped")
-    return found
+def _turn_to_text(txn: Transaction, change: Change) -> None:
+    """Retype the partition columns that have become text, which a commit alone would refuse."""
+    store = stores.with_id(txn, change.store.id) or change.store
+    retyped = {
+        name: "VARCHAR" if change.columns.get(name) == "VARCHAR" else type_
+        for name, type_ in store.columns.items()
+    }
+    if retyped != store.columns:
+        stores.alter(txn, store, columns=list(retyped.items()), reshaped_in=next_number(txn))
 
 
 def _groups(all_files: Sequence[F]) -> Iterator[list[F]]:

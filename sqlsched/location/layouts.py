@@ -3,13 +3,13 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from sqlsched.ingest.times import find_time_column, time_expression
-from stores.columns import ORIGIN, TIME, Columns, find, fold
+from stores.columns import ORIGIN, TIME, TIME_TYPE, Columns, find, fold, merge, widen
 from stores.errors import Error
 from stores.files import Layout
 from stores.quoting import identifier
@@ -18,6 +18,10 @@ _PARTITION = re.compile(r"(?<=/)([^/=?\\\n]+)=([^/=?\\\n]*)(?=/)")
 _NULLS = {"NULL", "__HIVE_DEFAULT_PARTITION__"}
 # Elsewhere a leading zero is part of the value, as in a postal code.
 _CALENDAR = {"year", "month", "day", "hour", "minute"}
+_NANOSECONDS = {
+    "TIMESTAMP_NS": ("make_timestamp", "TIMESTAMP"),
+    "TIMESTAMPTZ_NS": ("make_timestamptz", TIME_TYPE),
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,11 @@ class TimeRule:
 
     def sql(self, columns: Columns) -> str:
         name = self.column_in(columns)
-        return time_expression(identifier(name), columns[name], self.format, self.zone)
+        value, type_ = identifier(name), columns[name]
+        if type_ in _NANOSECONDS:  # a cast would round the last instant of a window into the next
+            make, type_ = _NANOSECONDS[type_]
+            value = f"{make}(epoch_ns({value}) // 1000)"
+        return time_expression(value, type_, self.format, self.zone)
 
     def gave(self, layout: Layout) -> bool:
         """Whether a file that was taken in with this layout would get the same times today."""
@@ -55,13 +63,17 @@ def partitions_of(path: str) -> dict[str, str]:
     return dict(_PARTITION.findall(path))
 
 
-def partition_types(paths: Iterable[str]) -> dict[str, str]:
-    """For each partition key, a type that holds its values in all these paths."""
+def partition_types(paths: Iterable[str], held: Columns) -> dict[str, str]:
+    """For each partition key, a type that fits all these paths and the store's column, or text."""
     values = defaultdict(set)
     for folder in {path.rpartition("/")[0] for path in paths}:
         for key, value in partitions_of(f"{folder}/").items():
             values[key].add(value)
-    return {key: _type_of(key, found - _NULLS) for key, found in values.items()}
+    types = {}
+    for key, found in values.items():
+        type_, name = _type_of(key, found - _NULLS), find(held, key)
+        types[key] = type_ if name is None or widen(held[name], type_) else "VARCHAR"
+    return types
 
 
 def _type_of(key: str, values: set[str]) -> str:
@@ -86,11 +98,12 @@ def layout_of(inside: Columns, partitions: Columns, rule: TimeRule) -> Layout:
     return Layout(inside, rule.sql(columns), partitions)
 
 
-def shown(layout: Layout) -> dict[str, str]:
-    """The columns that a file gives its store, besides the event time."""
-    added = {
-        key: type_ for key, type_ in layout.partitions.items() if not find(layout.columns, key)
+def with_layout(held: Columns, layout: Layout, declared: Collection[str] = ()) -> dict[str, str]:
+    """A store's columns once it has such a file. A text partition makes its column text."""
+    keys = {key: type_ for key, type_ in layout.partitions.items() if not find(layout.columns, key)}
+    texts = {fold(key) for key, type_ in keys.items() if type_ == "VARCHAR"}
+    held = {
+        name: "VARCHAR" if fold(name) in texts and name not in declared else type_
+        for name, type_ in held.items()
     }
-    return {
-        name: type_ for name, type_ in {**layout.columns, **added}.items() if fold(name) != TIME
-    }
+    return merge(held, {**layout.columns, **keys}, [TIME, *declared])

@@ -2,9 +2,11 @@
 
 import glob
 import os
+import re
 import stat
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from stores.storage import Storage, filesystem, reporting, stamp
 
 IN_A_FOLDER = "**/*.parquet"
 MAGIC = b"PAR1"
+_HIDDEN = re.compile(r"/([._][^/=]*)(?=/|$)")
 
 
 class Listed(NamedTuple):
@@ -25,11 +28,10 @@ def matches(location: str, own: Storage) -> dict[str, Listed]:
     """The files of a glob, folder or URL, in order, without the workspace's own."""
     with reporting(location):
         found = dict(_remote(location) if "://" in location else _local(location))
-    spelled = set(location.split("/"))
     return {
         path: Listed(path, found[path]["size"], stamp(found[path]))
         for path in sorted(found)
-        if not _is_hidden(path, spelled) and not _is_own(path, own)
+        if not _is_own(path, own)
     }
 
 
@@ -67,18 +69,19 @@ def _local(location: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
     pattern = "/".join([glob.escape(str(root)), *rest]).replace("//", "/")
     if root.is_dir():
         os.scandir(root).close()  # glob would take a forbidden folder for an empty one
-    paths = set(glob.glob(pattern, recursive=True))  # noqa: PTH207
-    real_root = os.path.realpath(root)
-    for path in paths:
+    real_root, real_folder = os.path.realpath(root), cache(os.path.realpath)
+    for path in _visible(glob.iglob(pattern, recursive=True), location):  # noqa: PTH207
+        # A file goes by its real name, so that a link such as latest.parquet doubles nothing.
+        folder, _, name = path.rpartition("/")
+        real = f"{real_folder(folder)}/{name}"
         with suppress(FileNotFoundError):
-            status = os.lstat(path)
+            status = os.lstat(real)
             if stat.S_ISLNK(status.st_mode):
-                target = os.path.realpath(path).replace(real_root, str(root), 1)
-                if target != path and target in paths:
-                    continue  # a second name, such as latest.parquet
-                status = Path(path).stat()
+                status = os.lstat(real := os.path.realpath(real))
+            if f"{real}/".startswith(f"{real_root}/"):
+                real = f"{root}{real.removeprefix(real_root)}"
             if stat.S_ISREG(status.st_mode):
-                yield path, {"size": status.st_size, "mtime": status.st_mtime}
+                yield real, {"size": status.st_size, "mtime": status.st_mtime}
 
 
 def _remote(location: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
@@ -89,17 +92,16 @@ def _remote(location: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
     system.invalidate_cache()
     if not glob.has_magic(location) and system.isdir(location):
         location = f"{location.rstrip('/')}/{IN_A_FOLDER}"
-    for path, info in system.glob(location, detail=True).items():
-        if info["type"] == "file":
-            yield system.unstrip_protocol(path).removeprefix("file://"), info
+    found = system.glob(location, detail=True)
+    for path in _visible(found, location):
+        if found[path]["type"] == "file":
+            yield system.unstrip_protocol(path).removeprefix("file://"), found[path]
 
 
-def _is_hidden(path: str, spelled: set[str]) -> bool:
+def _visible(paths: Iterable[str], location: str) -> Iterator[str]:
     """Writers keep markers and unfinished output under names such as _SUCCESS and _temporary."""
-    return ("/_" in path or "/." in path) and any(
-        part.startswith(("_", ".")) and "=" not in part and part not in spelled
-        for part in path.split("/")
-    )
+    spelled = set(location.split("/"))
+    return (path for path in paths if spelled.issuperset(_HIDDEN.findall(path)))
 
 
 def _is_own(path: str, own: Storage) -> bool:

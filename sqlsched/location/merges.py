@@ -19,9 +19,7 @@ class Neighbours:
         if end - first < 2 or self._starts[first] != new.start:
             return []
         within = [
-            file
-            for file in self._files[first:end]
-            if file.end <= new.end and file.rows < new.rows and file.path != new.path
+            file for file in self._files[first:end] if file.end <= new.end and file.rows < new.rows
         ]
         beside = [file for file in within if _folder(file) == _folder(new)]
         for parts in within, beside:

@@ -1,0 +1,24 @@
+"""Scheduled SQL over Parquet logstores: every window, exactly once."""
+
+import os
+from typing import TYPE_CHECKING
+
+from stores.errors import Error
+
+if TYPE_CHECKING:
+    from sqlsched.home import Clock, Observer
+    from sqlsched.workspace import Workspace
+
+__all__ = ["Error", "connect"]
+
+
+def connect(
+    home: "str | os.PathLike[str] | None" = None,
+    *,
+    clock: "Clock | None" = None,
+    observer: "Observer | None" = None,
+) -> "Workspace":
+    """Open the workspace in `home`, else in $SQLSCHED_HOME, else in ./.sqlsched."""
+    from sqlsched.workspace import Workspace  # late, so that `sqlsched --help` is quick
+
+    return Workspace(home or os.environ.get("SQLSCHED_HOME") or ".sqlsched", clock, observer)

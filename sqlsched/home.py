@@ -47,7 +47,9 @@ class Home:
             self.catalog = Catalog(path)
         self.storage = Storage(str(path / "data"), self.catalog.tag)
         self._idle: dict[tuple[str, ...], list[Database]] = defaultdict(list)
+        self._borrowed: set[Database] = set()
         self._lock = threading.Lock()
+        self._stopping = False
 
     @contextmanager
     def database(self, reach: Iterable[str] = ()) -> Iterator["Database"]:
@@ -61,14 +63,29 @@ class Home:
             scratch = str(self.catalog.owner.folder)
             limits = self.settings.threads, self.settings.memory_limit
             database = Database(Setup(self.storage, scratch, folders, *limits))
+        self._borrowed.add(database)
         try:
+            if self._stopping:
+                database.stop()
             database.use_zone("UTC")
             yield database
+        except KeyboardInterrupt:
+            database.stop()
+            raise
         finally:
-            if database.stopped:
-                database.close()
-            else:
-                self._idle[folders].append(database)
+            with self._lock:
+                self._borrowed.remove(database)
+                if database.stopped:
+                    database.close()
+                else:
+                    self._idle[folders].append(database)
+
+    def stop_queries(self, stopping: bool = True) -> None:
+        """Stop the queries of all threads, and later ones too until `stopping` is lifted."""
+        with self._lock:
+            self._stopping = stopping
+            for database in list(self._borrowed) if stopping else ():
+                database.stop()
 
     def close_databases(self) -> None:
         with self._lock:

@@ -18,7 +18,7 @@ class Settings:
     threads: int | None = None  # for each query; by default, one a core
     memory_limit: str | None = None  # for each query, such as "4GB"
     workers: int = 8  # how many jobs may run at once
-    instance_history: int = 30 * DAY  # how long finished instances and rejects stay listed
+    instance_history: int = 30 * DAY  # how long finished instances stay listed
     retired_file_grace: int = 600  # how long a replaced file stays, for other tools that read it
 
 

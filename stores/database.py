@@ -3,14 +3,14 @@
 import glob
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import duckdb
 
-from stores.errors import BindError, Error, QueryError, Stopped, StorageError
+from stores.errors import BindError, Error, QueryError, Stopped, StorageError, ValueFault
 from stores.quoting import literal, literals
 from stores.storage import Storage, canonical, filesystem
 
@@ -20,6 +20,7 @@ _WRONG_QUERY = (
     duckdb.ParserException,
     duckdb.NotImplementedException,
 )
+_WRONG_VALUE = (duckdb.DataError, duckdb.OutOfMemoryException)
 
 
 @dataclass(frozen=True)
@@ -85,17 +86,32 @@ class Database:
             self._zone = zone
 
     @contextmanager
-    def limited_to(self, memory: str) -> Iterator[None]:
+    def views(self, queries: Mapping[str, str]) -> Iterator[None]:
+        """Give queries names, for a block."""
+        try:
+            for name, query in queries.items():
+                self.run(f"CREATE OR REPLACE TEMP VIEW {name} AS {query}")
+            yield
+        finally:
+            for name in queries:
+                self.tidy(f"DROP VIEW IF EXISTS {name}")
+
+    def tidy(self, sql: str) -> None:
+        """Clean up, unless the database was stopped and will be thrown away."""
+        if not self.stopped:
+            self.run(sql)
+
+    @contextmanager
+    def limited_to(self, memory: str | None) -> Iterator[None]:
         """Spill to disk beyond this much memory, unless the settings give their own limit."""
-        if self.setup.memory_limit:
+        if self.setup.memory_limit or memory is None:
             yield
             return
-        [(usual,)] = self.run("SELECT current_setting('memory_limit')")
         self.run(f"SET memory_limit = {literal(memory)}")
         try:
             yield
         finally:
-            self.connection.execute(f"SET memory_limit = {literal(usual)}")
+            self.tidy("RESET memory_limit")
 
     def stop(self) -> None:
         """From another thread: stop the running statement, and refuse further ones."""
@@ -134,4 +150,6 @@ def _translate(error: duckdb.Error) -> Error:
     if isinstance(error, duckdb.IOException):
         return StorageError(message)
     position = int(details["position"]) if "position" in details else None
-    return (BindError if isinstance(error, _WRONG_QUERY) else QueryError)(message, position)
+    if isinstance(error, _WRONG_QUERY):
+        return BindError(message, position)
+    return (ValueFault if isinstance(error, _WRONG_VALUE) else QueryError)(message, position)

@@ -25,5 +25,9 @@ class BindError(QueryError):
     """A query is wrong whatever the rows hold: its syntax, a name or a type."""
 
 
+class ValueFault(QueryError):
+    """The files were read, but a value in them does not fit the query, or they fill memory."""
+
+
 class Stopped(Error):
     """Work was stopped from outside, by a time limit or a shutdown."""

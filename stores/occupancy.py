@@ -68,6 +68,10 @@ class Seconds:
     def overlaps(self, start: int, end: int) -> bool:
         return self._bitmap.range_cardinality(start + SHIFT, end + SHIFT) > 0
 
+    def share_within(self, spans: Spans) -> float:
+        inside = (self._bitmap.range_cardinality(a + SHIFT, b + SHIFT) for a, b in spans)
+        return sum(inside) / len(self._bitmap)
+
     def count_before(self, time: int) -> int:
         return self._bitmap.rank(time + SHIFT - 1)
 

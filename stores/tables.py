@@ -207,6 +207,8 @@ ledgers = Table(
     _required("inputs", JSON),
     _required("born"),  # from this time on, every window is owed
     _required("version"),  # of the job's last definition
+    _required("query_digest", Text, default=""),
+    _required("query_version", default="0"),  # the version since which it computes the same
     _required("repairs", Boolean),  # whether late data reopens its windows
     Column("start_at", BigInteger),
     Column("planned_to", BigInteger),  # every owed window scheduled up to here is recorded
@@ -259,13 +261,13 @@ runs = Table(
     sqlite_with_rowid=False,
 )
 
-# Old finished runs, folded: `count` windows, each `step` seconds after the one before.
+# Old finished runs, folded: `size` windows, each `step` seconds after the one before.
 coverage = Table(
     "coverage",
     metadata,
     _key("ledger"),
     _key("number"),
-    _required("count"),
+    _required("size"),
     _required("step"),
     _required("scheduled"),
     _required("start"),

@@ -43,17 +43,25 @@ def follow_window(
     database: Database, root: Node, bound: Callable[[str], str], columns: Collection[str]
 ) -> None:
     """Replace window functions, and readings of the clock, with the SQL that `bound` gives."""
+    for node in list(tree.walk(root)):
+        if (name := function_name(node)) in WINDOW_FUNCTIONS:
+            if arguments(node):
+                raise tree.refusal(node, f"{name}() takes no arguments")
+            tree.become(node, tree.expression(database, bound(name)))
+    pin_clock(database, root, bound("scheduled_time"), columns)
+
+
+def pin_clock(database: Database, root: Node, now: str, columns: Collection[str]) -> None:
+    """Make the clock read `now`. A keyword that is also one of the `columns` means the column."""
     for node in reversed(list(tree.walk(root))):
         name, given = function_name(node), arguments(node)
+        if name in WINDOW_FUNCTIONS:
+            raise tree.refusal(node, f"{name}() has a value only in a job's own query")
         if column_name(node) in _CLOCK_KEYWORDS and column_name(node) not in columns:
             name = column_name(node)
-        if name in WINDOW_FUNCTIONS and given:
-            raise tree.refusal(node, f"{name}() takes no arguments")
-        if name in WINDOW_FUNCTIONS:
-            tree.become(node, tree.expression(database, bound(name)))
-        elif form := {0: _CLOCK_READINGS, 1: _CLOCK_DISTANCES}.get(len(given), {}).get(name):
-            template = form.format(f"({bound('scheduled_time')})")
-            tree.become(node, tree.expression(database, template, **dict(zip("x", given))))  # noqa: B905
+        if form := {0: _CLOCK_READINGS, 1: _CLOCK_DISTANCES}.get(len(given), {}).get(name):
+            parts = {"x": given[0]} if given else {}
+            tree.become(node, tree.expression(database, form.format(f"({now})"), **parts))
 
 
 def prefer_time_alias(root: Node) -> None:

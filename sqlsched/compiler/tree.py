@@ -113,3 +113,10 @@ def _depth(root: Any) -> int:
         below = (item.values() if isinstance(item, dict) else item for item in level)
         level = [item for items in below for item in items if isinstance(item, dict | list)]
     return depth
+
+
+def move(root: Node, offset: int) -> None:
+    """Shift every position, for a tree that was parsed inside other text."""
+    for node in walk(root):
+        if node.get("query_location", _NO_POSITION) != _NO_POSITION:
+            node["query_location"] += offset

@@ -135,7 +135,9 @@ def _explain(text: Text, error: Any) -> Exception:
     expected = sorted({_spoken(name) for name in error.interactive_parser.accepts()})
     hint = suggestion(found, filter(str.isupper, expected), 0.7)
     where = f"found {found[:40]}" if found else "the statement ends"
-    if found == "-":
+    if expected == ["'='"]:
+        hint = "; write NAME = 'value' with quotes around the value, and AS before a query"
+    elif found == "-":
         hint = '; put a name that has hyphens in "double quotes"'
     return text.error(f"expected {' or '.join(expected)}, but {where}{hint}", offset)
 

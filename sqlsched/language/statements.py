@@ -84,8 +84,8 @@ class Write:
     text: Text
 
 
-Edit: TypeAlias = Create | Alter | Rename | Drop
-Statement: TypeAlias = Edit | Refresh | Show | Describe | Query | Write
+Definitional: TypeAlias = Create | Alter | Rename | Drop
+Statement: TypeAlias = Definitional | Refresh | Show | Describe | Query | Write
 
 _QUERY_WORDS = {"SELECT", "FROM", "WITH", "VALUES", "TABLE", "SUMMARIZE", "PIVOT", "UNPIVOT", "("}
 _WRITE_WORDS = {"INSERT", "UPDATE", "DELETE"}

@@ -6,11 +6,14 @@ import math
 import re
 from datetime import UTC, date, datetime, timedelta
 from functools import cache
+from typing import TypeAlias
 from zoneinfo import ZoneInfo, available_timezones
 
 from sqlsched.timing.durations import SECONDS
 from stores.errors import Error
 from stores.spans import EARLIEST, LATEST
+
+Moment: TypeAlias = str | date
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _OFFSET = re.compile(r"(?:UTC)?([+-])(\d\d?)(?::?00)?")
@@ -36,7 +39,7 @@ def parse_zone(name: str) -> ZoneInfo:
     raise Error(f"unknown time zone '{name}'; did you mean '{known[nearest]}'?")
 
 
-def parse_moment(moment: str | date, zone: ZoneInfo, now: float) -> float:
+def parse_moment(moment: Moment, zone: ZoneInfo, now: float) -> float:
     """An ISO 8601 time or date, or 'now'. One without an offset is in `zone`."""
     text = moment if isinstance(moment, str) else moment.isoformat()
     if text.strip().lower() == "now":

@@ -39,7 +39,7 @@ class Timetable:
     schedule: Schedule
     zone: ZoneInfo
     bounds: tuple[Bound, Bound] | None = None  # by default, previous scheduled time to this one
-    shape: Shape = Shape()  # noqa: RUF009
+    shape: Shape = Shape()
 
     def after(self, time: int) -> Iterator[Window]:
         """The windows scheduled later than `time`, in order."""
@@ -64,6 +64,10 @@ class Timetable:
             middle = (low + high) // 2
             low, high = (middle, high) if self._end(middle) <= time else (low, middle)
         return (window for window in self.after(low) if window.end > time)
+
+    def end_reached(self, time: int) -> int:
+        """The end of the last window scheduled no later than `time`."""
+        return self._end(self.schedule.before(time + 1))
 
     @cached_property
     def _tiles(self) -> bool:

@@ -1,0 +1,176 @@
+"""What is ready to be done now. The loop asks, does it, and asks again."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+from sqlsched import feeds
+from sqlsched.definitions import Definition, Registry
+from sqlsched.home import Home
+from sqlsched.jobs import ledger as ledgers
+from sqlsched.jobs import owed, runs
+from sqlsched.jobs.claims import Choice, Selection
+from sqlsched.jobs.job import Job, load_jobs
+from sqlsched.jobs.runs import Run
+from sqlsched.jobs.step import step
+from sqlsched.reports import Report, counted
+from sqlsched.timing.durations import parse_duration
+from sqlsched.timing.moments import Moment, parse_moment
+
+BUSY_POLL_SECONDS = 0.1
+
+
+@dataclass
+class Done:
+    """What came of a task."""
+
+    report: Report = field(default_factory=Report)
+    progress: bool = False  # whether more may have become ready
+    again_at: float = math.inf  # when it is worth trying again, if nothing else happens
+    broken: bool = False  # it ended in an error that is no instance's
+
+
+@dataclass(frozen=True)
+class Task:
+    key: str  # no two tasks of one key run at once
+    perform: Callable[[], Done]
+
+
+@dataclass(frozen=True)
+class Focus:
+    """A backfill or retry: some recorded windows of one job."""
+
+    job: str
+    wanted: Callable[[Run], bool]
+    newest_first: bool = False
+
+
+class Agenda:
+    """`due_at` fixes the moment whose work is wanted; a daemon has none."""
+
+    def __init__(
+        self,
+        home: Home,
+        due_at: float | None,
+        until: Moment | None = None,
+        focus: Focus | None = None,
+    ) -> None:
+        self._home = home
+        self._due_at = due_at
+        self._until = until
+        self._focus = focus
+        self._began = home.clock.now()
+        self._fed_at: dict[int, float] = {}  # by store: when its last finished refresh began
+        self._finished: dict[int, int] = {}  # by ledger: windows since its backlog began
+        self.next_due = math.inf  # as of the last survey
+
+    def survey(self) -> list[Task]:
+        now = self._home.clock.now()
+        with self._home.catalog.read() as txn:
+            registry = Registry(txn)
+            jobs, waiting = load_jobs(registry), runs.waiting_ledgers(txn)
+        if self._focus:
+            job = jobs.get(self._focus.job.lower())
+            return [self._job_task(job, now, plan=False)] if job else []
+        self.next_due = math.inf
+        fed = {registry.stores[each.key].id: each for each in feeds.every(registry)}
+        hungry = {store for store, feed in fed.items() if self._feed_is_due(store, feed, now)}
+        tasks = []
+        for job in (job for job in jobs.values() if not job.definition.suspended):
+            due_since = self._due_since(job, now)
+            if due_since is None and job.ledger.id not in waiting and not owed.has_news(job):
+                continue
+            # A window is computed from all that was there to ingest when it came due.
+            fresh = max(self._began, due_since or 0)
+            if stale := {
+                s.id for s in job.inputs if s.id in fed and self._fed_at.get(s.id, -1) < fresh
+            }:
+                hungry |= stale
+            else:
+                fed_at = [self._fed_at[s.id] for s in job.inputs if s.id in fed]
+                tasks.append(self._job_task(job, min([now, *fed_at]), due_since is not None))
+        return [*self._feed_tasks(registry, [fed[store] for store in sorted(hungry)]), *tasks]
+
+    def _feed_is_due(self, store: int, feed: Definition, now: float) -> bool:
+        if store not in self._fed_at:
+            return True
+        if self._due_at is not None:
+            return False
+        due = self._fed_at[store] + parse_duration(feed["INGEST_EVERY"])
+        self.next_due = min(self.next_due, due if due > now else math.inf)
+        return due <= now
+
+    def _feed_tasks(self, registry: Registry, due: list[Definition]) -> Iterator[Task]:
+        def refresh(feed: Definition) -> Done:
+            store, began = registry.stores[feed.key], max(self._home.clock.now(), self._began)
+            try:
+                return Done(feeds.refresh(self._home, feed, store), progress=True)
+            finally:
+                self._fed_at[store.id] = began
+
+        return (Task(str(feed), partial(refresh, feed)) for feed in due)
+
+    def _horizon(self, job: Job, now: float) -> int:
+        zone = job.timing.timetable.zone
+        until = math.inf if self._until is None else parse_moment(self._until, zone, self._began)
+        return job.timing.horizon(now if self._due_at is None else self._due_at, until)
+
+    def _due_since(self, job: Job, now: float) -> float | None:
+        """When the job's first unplanned window came due, if it has."""
+        scheduled = owed.next_scheduled(job)
+        if scheduled is None:
+            return None
+        if scheduled <= self._horizon(job, now):
+            return scheduled + job.timing.delay
+        self.next_due = min(self.next_due, scheduled + job.timing.delay)
+        return None
+
+    def _job_task(self, job: Job, now: float, plan: bool) -> Task:
+        selection = Selection(self._horizon(job, now))
+        if focus := self._focus:
+            selection = replace(selection, wanted=focus.wanted, newest_first=focus.newest_first)
+        return Task(str(job.definition), partial(self._advance, job, selection, plan))
+
+    def _advance(self, job: Job, selection: Selection, plan: bool) -> Done:
+        if blank := job.awaited_columns:
+            return Done(Report(waiting={job.name: f"waits for the first rows of {blank[0].name}"}))
+        planned = plan and self._plan(job, selection.horizon)
+        choice = step(self._home, job, selection)
+        self._show_progress(job, choice)
+        settled = choice.settled
+        done = Done(
+            Report({job.name: settled}),
+            bool(planned or choice.claim or settled.kept or settled.skipped),
+        )
+        if choice.blocked:
+            names = ", ".join(each.name for each in job.upstream)
+            done.report.waiting[job.name] = (
+                f"{counted(choice.blocked, 'window')} waiting for {names}"
+            )
+        if choice.busy or choice.retry_at is not None:
+            done.again_at = choice.retry_at or self._home.clock.now() + BUSY_POLL_SECONDS
+        return done
+
+    def _plan(self, job: Job, horizon: int) -> bool:
+        """Record due windows: all of the past, so that live ones are not stuck behind it."""
+        while True:
+            with self._home.catalog.write() as txn:
+                before = ledgers.reread(txn, job.ledger)
+                if before is None or before.version != job.ledger.version:
+                    return True
+                after = owed.plan(txn, job, before, horizon, self._home.clock.now())
+            if (
+                after == before
+                or after.start_at is not None
+                or (after.planned_to or 0) >= min(horizon, after.born)
+            ):
+                return after != before
+
+    def _show_progress(self, job: Job, choice: Choice) -> None:
+        before = self._finished.pop(job.ledger.id, 0)
+        if choice.claim:
+            done = before + choice.settled.succeeded + len(choice.settled.failed)
+            if done < before + choice.claim.backlog:
+                self._finished[job.ledger.id] = done
+            self._home.observer.progress(job.name, done, before + choice.claim.backlog)

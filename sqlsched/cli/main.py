@@ -1,0 +1,258 @@
+"""The commands."""
+
+import signal
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+import click
+
+import sqlsched
+from sqlsched.cli.common import (
+    conclude,
+    format_option,
+    home_option,
+    pass_workspace,
+    printable,
+    tell,
+)
+from sqlsched.cli.demo import demo
+
+if TYPE_CHECKING:
+    from sqlsched.workspace import Workspace
+
+STATES = ("STARTING", "RUNNING", "SUCCEEDED", "FAILED", "SKIPPED")
+LISTED_INSTANCES = 50
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="sqlsched")
+@home_option
+def cli(home: str | None) -> None:
+    """Scheduled SQL over Parquet logstores: every window, exactly once.
+
+    Start with `sqlsched demo`. Times typed without an offset are in the job's zone.
+    """
+
+
+cli.add_command(demo)
+
+
+@cli.command()
+@click.argument("text", required=False)
+@click.option(
+    "-f",
+    "--file",
+    type=click.File(encoding="utf-8-sig"),
+    help="Read statements from a file, or - for stdin.",
+)
+@format_option("table", "json", "csv", "parquet")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the result to a file.",
+)
+@click.option("-y", "--yes", is_flag=True, help="Agree to discarding stored rows.")
+@pass_workspace
+def sql(
+    workspace: "Workspace",
+    text: str | None,
+    file: TextIO | None,
+    format_: str | None,
+    output: Path | None,
+    yes: bool,
+) -> None:
+    """Run definitions and queries, and print the last result.
+
+    \b
+    sqlsched sql -f pipeline.sql
+    sqlsched sql "SELECT path, sum(errors) FROM errors_5m GROUP BY path" --format json
+    """
+    from sqlsched.cli.output import Output
+
+    if text is None and file is None and sys.stdin.isatty():
+        raise click.UsageError("give the SQL as an argument, with -f FILE, or on stdin")
+    try:
+        parts = [(file or sys.stdin).read()] if file or text is None else []
+    except UnicodeDecodeError as error:
+        raise sqlsched.Error(
+            f"the script is not UTF-8 ({error.reason}); save it as UTF-8"
+        ) from None
+
+    def confirm(question: str) -> bool:
+        return yes or (sys.stdin.isatty() and click.confirm(f"{question}. Go ahead?", err=True))
+
+    script = "\n;".join(parts + ([text] if text else []))
+    workspace.execute(script, Output.of(format_, output).write, confirm)
+
+
+@cli.command()
+@click.option("--until", metavar="TIME", help="Leave out scheduled times after TIME.")
+@pass_workspace
+def run(workspace: "Workspace", until: str | None) -> None:
+    """Ingest, do all that is due, and exit. Safe to call from cron."""
+    conclude(workspace.run(until))
+
+
+@cli.command()
+@pass_workspace
+def serve(workspace: "Workspace") -> None:
+    """Do the same as `run`, for ever. Logs JSON lines; stops on SIGTERM or Ctrl-C."""
+    from sqlsched.cli.logs import Logged, log_to_stderr
+
+    with sqlsched.connect(workspace.path, observer=Logged()) as logged:
+        daemon = logged.daemon()
+        log_to_stderr()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: daemon.stop())
+        daemon.serve()
+
+
+@cli.command()
+@click.argument("name")
+@click.option("--from", "start", metavar="TIME", help="The start of the range, in data time.")
+@click.option("--to", "end", metavar="TIME", help="Its end, which is left out.")
+@click.option("--rerun", is_flag=True, help="Take the succeeded windows too.")
+@click.option("--newest-first", is_flag=True, help="Work from the newest window back.")
+@click.option("--dry-run", is_flag=True, help="List the windows; ingest and compute nothing.")
+@pass_workspace
+def backfill(
+    workspace: "Workspace", name: str, start: str | None, end: str | None, **flags: bool
+) -> None:
+    """Ingest, then compute a job's past windows.
+
+    Takes every closed window that overlaps the range and has not succeeded. With no range: the
+    windows that hold rows.
+
+    \b
+    sqlsched backfill errors_5m --from 2026-03-01 --to 2026-03-08
+    """
+    from sqlsched.reports import counted
+    from sqlsched.timing.moments import format_span
+
+    report = workspace.backfill(name, start, end, **flags)
+    if not flags["dry_run"]:
+        conclude(report)
+        return
+    click.echo("".join(f"{format_span(w.start, w.end)}\n" for w in report.planned), nl=False)
+    tell(f"{name}: {counted(len(report.planned), 'window')} would be computed")
+
+
+@cli.command()
+@click.argument("name")
+@click.option("--at", metavar="TIME", help="Run the instance scheduled then, whatever its state.")
+@pass_workspace
+def retry(workspace: "Workspace", name: str, at: str | None) -> None:
+    """Run a job's failed instances again, with its current SQL."""
+    conclude(workspace.retry(name, at))
+
+
+@cli.command()
+@click.argument("name")
+@click.option("--from", "start", metavar="TIME", required=True, help="The start of the range.")
+@click.option("--to", "end", metavar="TIME", required=True, help="Its end, which is left out.")
+@pass_workspace
+def skip(workspace: "Workspace", name: str, start: str, end: str) -> None:
+    """Give up on unfinished windows, so that they hold back nothing."""
+    from sqlsched.reports import counted
+
+    tell(f"{name}: {counted(workspace.skip(name, start, end), 'window')} SKIPPED")
+
+
+@cli.command()
+@format_option("table", "json")
+@pass_workspace
+def status(workspace: "Workspace", format_: str | None) -> None:
+    """Show lag, failures, late rows, and what holds retention back."""
+    from sqlsched.cli.output import echo_json
+    from sqlsched.cli.status import lines
+
+    found = workspace.status()
+    if format_ == "json":
+        echo_json(
+            [{"kind": "job", **asdict(job)} for job in found.jobs] + list(map(asdict, found.stores))
+        )
+    else:
+        click.echo("\n".join(lines(found)))
+
+
+@cli.command()
+@click.argument("name")
+@click.option("--status", type=click.Choice(STATES, case_sensitive=False), help="Only these.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1),
+    help=f"Only the newest.  [default in a table: {LISTED_INSTANCES}]",
+)
+@format_option("table", "json", "csv")
+@pass_workspace
+def instances(
+    workspace: "Workspace", name: str, status: str | None, limit: int | None, format_: str | None
+) -> None:
+    """List a job's instances. `system.instances` has them all, for SQL."""
+    from sqlsched.cli.output import Output
+
+    output = Output.of(format_)
+    if output.format != "table":
+        workspace.show(workspace.list_instances(name, status, limit), output.write)
+        return
+    found = workspace.list_instances(name, status, limit or LISTED_INSTANCES)
+    shown = "status, scheduled_time, window_start, window_end, attempts, rows_written, coalesce(error, '') AS error"
+    workspace.show(
+        found, lambda database, rows: output.write(database, f"SELECT {shown} FROM ({rows})")
+    )
+    if limit is None and len(found.rows) == LISTED_INSTANCES:
+        tell(f"These are the newest {LISTED_INSTANCES}; see others with --limit or --status.")
+
+
+@cli.command()
+@click.argument("subject", metavar="NAME|QUERY")
+@format_option("table", "json")
+@pass_workspace
+def explain(workspace: "Workspace", subject: str, format_: str | None) -> None:
+    """Show a job's next windows, the files read, and whether it fuses."""
+    from sqlsched.cli.output import echo_json
+
+    lines = [
+        (item, each) for item, details in workspace.explain(subject).items() for each in details
+    ]
+    if format_ == "json":
+        echo_json([{"item": item, "detail": detail} for item, detail in lines])
+    else:
+        click.echo(printable("\n".join(f"{item:<18}{detail}" for item, detail in lines)))
+
+
+@cli.command()
+@click.argument("store")
+@format_option("table", "json")
+@pass_workspace
+def files(workspace: "Workspace", store: str, format_: str | None) -> None:
+    """Print a store's live Parquet files, for any other tool to read."""
+    from sqlsched.cli.output import echo_json
+
+    paths = workspace.files(store)
+    if format_ == "json":
+        echo_json([{"path": path} for path in paths])
+    else:
+        click.echo("".join(f"{path}\n" for path in paths), nl=False)
+
+
+@cli.command()
+@pass_workspace
+def check(workspace: "Workspace") -> None:
+    """Verify the catalog against the files."""
+    faults = workspace.check()
+    click.echo(printable("\n".join(faults) or "ok"))
+    if faults:
+        raise SystemExit(1)
+
+
+@cli.command()
+@click.argument("target", metavar="DIR")
+@pass_workspace
+def backup(workspace: "Workspace", target: str) -> None:
+    """Write a consistent copy that opens as a workspace."""
+    workspace.backup(target)
+    tell(f"backed up to {target}")

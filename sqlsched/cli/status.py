@@ -1,0 +1,66 @@
+"""`status`, for people."""
+
+from collections.abc import Iterator
+from datetime import datetime
+
+from sqlsched.cli.common import printable
+from sqlsched.cli.output import table
+from sqlsched.reports import counted, format_bytes
+from sqlsched.status import JobStatus, Status
+from sqlsched.timing.durations import format_duration
+from sqlsched.timing.moments import format_moment, format_span
+
+SHOWN_RANGES = 3
+
+
+def lines(status: Status) -> Iterator[str]:
+    if status.jobs:
+        header = ["job", "state", "lag", "done to", "succeeded", "pending", "failed", "skipped", "late rows"]
+        yield from table(header, map(_job_row, status.jobs), [False] * 4 + [True] * 5)
+        yield ""
+    rows = [
+        (
+            *(store.name, store.kind, store.retention or "forever", _time(store.newest_row)),
+            _age(store.newest_row_age_seconds),
+            *(f"{store.rows:,}", format_bytes(store.bytes), f"{store.files:,}"),
+        )
+        for store in status.stores
+    ]
+    header = ["store", "kind", "retention", "newest row", "age", "rows", "size", "files"]
+    yield from table(header, rows, [False] * 4 + [True] * 4)
+    notes = [f"{job.name}: {note}" for job in status.jobs for note in _notes(job)]
+    notes += [
+        f"{store.name}: {format_bytes(size)} ({size:,} bytes) past retention are held for job {job}"
+        for store in status.stores
+        for job, size in store.held_bytes.items()
+    ]
+    yield from map(printable, ["", *notes] if notes else [])
+
+
+def _job_row(job: JobStatus) -> list[str]:
+    counts = job.succeeded, job.pending, job.failed, job.skipped, job.late_rows
+    lag = format_duration(job.lag_seconds) if job.pending else "on time"
+    return [job.name, job.state, lag, _time(job.done_to), *(f"{count:,}" for count in counts)]
+
+
+def _time(moment: datetime | None) -> str:
+    return format_moment(moment.timestamp()) if moment else "-"
+
+
+def _age(seconds: float | None) -> str:
+    return "-" if seconds is None else "-" * (seconds < 0) + format_duration(abs(seconds))
+
+
+def _notes(job: JobStatus) -> Iterator[str]:
+    if job.failed:
+        yield f"{counted(job.failed, 'window')} FAILED (`sqlsched retry {job.name}`): {job.last_error}"
+    if job.waiting_for:
+        yield f"waits for {', '.join(job.waiting_for)}"
+    if job.late_rows:
+        yield f"{counted(job.late_rows, 'late row')} not in the results"
+    if job.repaired_rows:
+        yield f"{counted(job.repaired_rows, 'late row')} taken in by repairs"
+    if job.older_sql:
+        spans = [format_span(a.timestamp(), b.timestamp()) for a, b in job.older_sql[:SHOWN_RANGES]]
+        more = ["..."] * (len(job.older_sql) > SHOWN_RANGES)
+        yield f"built by older SQL: {', '.join(spans + more)} (`sqlsched backfill {job.name} --rerun`)"

@@ -1,0 +1,121 @@
+"""The loop as a daemon: woken by timers, by other processes' commits, and by its own tasks."""
+
+import logging
+import math
+import threading
+from dataclasses import replace
+from functools import partial
+
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from sqlsched import loop
+from sqlsched.agenda import Agenda, Done, Task
+from sqlsched.home import Home
+from sqlsched.timing.moments import format_moment, to_datetime
+from stores import commit
+from stores.errors import Error
+
+WATCH_SECONDS = 0.5  # how often the catalog is checked for other processes' commits
+HOUSEKEEPING_SECONDS = 15
+PAUSE_SECONDS = 30  # after a task or an instance has failed on storage
+
+log = logging.getLogger("sqlsched")
+
+
+class Daemon:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._agenda = Agenda(home, due_at=None)
+        self._wake = threading.Event()
+        self._stopping = False
+        self._seen_commit = -1
+        self._housekeeping_at = 0.0
+        self._paused_until: dict[str, float] = {}
+        self._timers = BackgroundScheduler(
+            timezone="UTC", job_defaults={"misfire_grace_time": None, "coalesce": True}
+        )
+
+    def stop(self) -> None:
+        """Safe in a signal handler: it takes no lock, and the next check of the catalog wakes."""
+        self._stopping = True
+
+    def serve(self) -> None:
+        self._timers.add_job(self._watch, "interval", seconds=WATCH_SECONDS)
+        self._timers.start()
+        log.info("started", extra={"fields": {"home": str(self._home.path)}})
+        try:
+            with loop.looping(self._home, self._hear) as running:
+                while not self._stopping:
+                    self._wake.clear()
+                    if not self._turn(running):
+                        self._sleep(running)
+        finally:
+            self._timers.shutdown()
+        log.info("stopped")
+
+    def _turn(self, running: loop.Loop) -> bool:
+        now = self._home.clock.now()
+        try:
+            tasks = self._agenda.survey()
+        except Error as error:
+            log.error("error", extra={"fields": {"error": str(error)}})
+            tasks = []
+        if now >= self._housekeeping_at:
+            self._housekeeping_at = now + HOUSEKEEPING_SECONDS
+            tasks.append(Task("housekeeping", self._keep_house))
+        self._paused_until = {key: end for key, end in self._paused_until.items() if end > now}
+        guarded = [
+            replace(task, perform=partial(self._guard, task))
+            for task in tasks
+            if task.key not in self._paused_until
+        ]
+        return running.turn(guarded, lambda: self._stopping)
+
+    def _sleep(self, running: loop.Loop) -> None:
+        for future in running.running.values():
+            future.add_done_callback(lambda _: self._wake.set())
+        due = min(running.again_at, self._agenda.next_due, self._housekeeping_at)
+        due = min([due, *self._paused_until.values()])
+        if due < math.inf:
+            at = to_datetime(due)
+            self._timers.add_job(
+                self._wake.set, "date", run_date=at, id="due", replace_existing=True
+            )
+        self._wake.wait(HOUSEKEEPING_SECONDS)
+
+    def _watch(self) -> None:
+        try:
+            with self._home.catalog.read() as txn:
+                number = commit.last_number(txn)
+        except Error:
+            number = -1
+        if number != self._seen_commit or self._stopping:
+            self._seen_commit = number
+            self._wake.set()
+
+    def _keep_house(self) -> Done:
+        loop.reopen_recoverable(self._home, self._home.clock.now() - PAUSE_SECONDS)
+        return loop.keep_house(self._home)
+
+    def _guard(self, task: Task) -> Done:
+        """Not even a fault in sqlsched itself may take the other jobs down."""
+        try:
+            return task.perform()
+        except Error:
+            raise
+        except Exception as error:
+            log.exception("fault", extra={"fields": {"task": task.key}})
+            raise Error(repr(error)) from error
+
+    def _hear(self, key: str, done: Done) -> None:
+        if done.broken:
+            self._paused_until[key] = self._home.clock.now() + PAUSE_SECONDS
+        for error in done.report.errors:
+            log.error("error", extra={"fields": {"task": key, "error": error}})
+        for job, settled in done.report.jobs.items():
+            counts = {name: n for name, n in vars(settled).items() if name != "failed"}
+            if any(counts.values()):
+                log.info("committed", extra={"fields": {"job": job, **counts}})
+            for run, message in settled.failed:
+                window = {"start": format_moment(run.start), "end": format_moment(run.end)}
+                log.error("failed", extra={"fields": {"job": job, **window, "error": message}})

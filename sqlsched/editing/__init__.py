@@ -1,0 +1,1 @@
+"""CREATE, ALTER and DROP: each is checked in full, and changes all or nothing."""

@@ -1,0 +1,40 @@
+"""What the checks of one statement have to work with."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+
+from sqlsched.definitions import Registry
+from sqlsched.home import Home
+from sqlsched.language.statements import Setting
+from sqlsched.language.text import Text
+from stores.catalog import Transaction
+from stores.database import Database
+
+
+@dataclass(frozen=True)
+class Edit:
+    home: Home
+    registry: Registry
+    database: Database
+    now: float
+    notices: list[str] = field(default_factory=list)  # told once the transaction has committed
+    losses: list[str] = field(default_factory=list)  # what the user must agree to first
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    columns: Text | None = None
+    query: Text | None = None
+    is_alter: bool = False
+
+    @property
+    def txn(self) -> Transaction:
+        return self.registry.txn
+
+    def blame(self, name: str) -> AbstractContextManager[None]:
+        """Point errors at a property, if this statement gives it."""
+        return self.settings[name].value.blamed() if name in self.settings else nullcontext()
+
+    def blame_query(self) -> AbstractContextManager[None]:
+        return self.query.blamed() if self.query else nullcontext()
+
+    def notice(self, message: str) -> None:
+        self.notices.append(message)

@@ -1,0 +1,240 @@
+"""Checking a job's definition, and keeping its ledger in step with it."""
+
+import hashlib
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from sqlsched.compiler import confine, tree
+from sqlsched.compiler.locate import located, refuse_unknown_functions
+from sqlsched.compiler.names import LOG, Scope, resolve
+from sqlsched.definitions import DATA, Definition, Registry, ensure_logstore
+from sqlsched.editing.edit import Edit
+from sqlsched.engines import supervision
+from sqlsched.engines.duckdb_engine import scope_of
+from sqlsched.engines.orders import Instance, Recipe
+from sqlsched.engines.runner import engine_for, stored_columns
+from sqlsched.jobs import ledger as ledgers
+from sqlsched.jobs import owed
+from sqlsched.jobs.job import Timing, is_blank, recipe_of
+from sqlsched.jobs.ledger import Ledger
+from sqlsched.timing.moments import format_moment
+from stores import columns, commit, files, store
+from stores.columns import Columns
+from stores.database import Database
+from stores.errors import Error, QueryError
+from stores.files import Slice
+from stores.store import Store
+
+HANDLER_IMPORT_SECONDS = 60
+_ANY_WINDOW = Instance(0, 0, 0, 1)
+
+
+def define(edit: Edit, old: Definition | None, new: Definition) -> Definition:
+    """Check a job, set up its destination and ledger, and give the definition to save."""
+    _check_properties(edit, new)
+    new = replace(new, context=_context(edit, old, new))
+    timing = _timing(edit, new)
+    new = _with_reads(edit, new)
+    recipe, inputs = recipe_of(edit.registry, new)
+    with edit.blame("DESTINATION"):
+        destination = _destination(edit, new)
+        refuse_cycle(edit.registry, new)
+    result = _result_columns(edit, recipe, inputs)
+    if result is not None:
+        with edit.blame_query():
+            _shape_destination(edit, new, destination, stored_columns(result, destination.timed))
+    new = replace(new, context={**new.context, "unbound": result is None and not recipe.handler})
+    digest = hashlib.sha256(repr(recipe).encode()).hexdigest()
+    ledger = ledgers.named(edit.txn, new.name)
+    if new == old and ledger and ledger.query_digest == digest:
+        return new
+    ledger = _update_ledger(edit, old, new, timing, inputs, destination)
+    if ledger.query_digest != digest:
+        ledgers.change(edit.txn, ledger, query_digest=digest, query_version=ledger.version)
+    return replace(new, version=ledger.version)
+
+
+def _check_properties(edit: Edit, job: Definition) -> None:
+    if job["SCHEDULE"] is None:
+        raise Error("a job needs a SCHEDULE, such as SCHEDULE = '5 minutes'")
+    with edit.blame("HANDLER"):
+        if bool(job["HANDLER"]) == bool(job.query):
+            raise Error("a job needs either AS SELECT ... or a HANDLER, and not both")
+        if job["HANDLER"] and job.properties.get("ENGINE") == "duckdb":
+            raise Error("a HANDLER runs on ENGINE = 'polars'")
+        if job["HANDLER"] and not job["SOURCE"]:
+            raise Error("a job with a HANDLER needs a SOURCE")
+
+
+def _context(edit: Edit, old: Definition | None, new: Definition) -> dict[str, object]:
+    """What 'now' and the current folder mean. Repeating a definition does not move 'now'."""
+    context = dict(old.context if old else {})
+    for name in ("START_AT", "END_AT"):
+        if str(new[name]).lower() != "now":
+            context.pop(name, None)
+        elif name not in context or (edit.is_alter and name in edit.settings):
+            context[name] = math.floor(edit.now)
+    if "HANDLER" in edit.settings:
+        context["folder"] = str(Path.cwd())
+    return context
+
+
+def _timing(edit: Edit, job: Definition) -> Timing:
+    with edit.blame("WINDOW"):
+        timing = Timing.of(job)
+    if timing.start_at is not None and timing.end_at <= timing.start_at:
+        with edit.blame("END_AT"):
+            raise Error(f"END_AT must come after START_AT, {format_moment(timing.start_at)}")
+    shape = timing.timetable.shape
+    if shape.overlaps and edit.settings:
+        edit.notice(f"{job}: its windows overlap, so a row may count in more than one")
+    if shape.gaps and edit.settings:
+        edit.notice(f"{job}: its windows leave gaps, so some rows count in none")
+    return timing
+
+
+def _with_reads(edit: Edit, job: Definition) -> Definition:
+    registry, source, named = edit.registry, None, []
+    if job["SOURCE"]:
+        with edit.blame("SOURCE"):
+            source = registry.require(job["SOURCE"], "logstore", "table", "view").key
+    if job.query:
+        with edit.blame_query():
+            root = tree.parse(edit.database, job.query)
+            source = source or _implied_source(registry, root)
+            scope = Scope(registry.stores, registry.views(), log=source)
+            named = list(resolve(edit.database, root, scope).named)
+    reads = sorted({*named, *filter(None, [source])})
+    return replace(job, reads=reads, context={**job.context, "source": source})
+
+
+def _implied_source(registry: Registry, root: tree.Node) -> str | None:
+    """The one logstore that the SQL names."""
+    names = {table["table_name"].lower() for table in confine.table_references(root)}
+    if LOG in names and registry.get(DATA, LOG):
+        return LOG
+    timed = [name for name in names if name in registry.stores and registry.stores[name].timed]
+    return timed[0] if len(timed) == 1 else None
+
+
+def _destination(edit: Edit, job: Definition) -> Store:
+    name = str(job.writes)
+    destination = ensure_logstore(edit.txn, name, edit.now)
+    edit.registry.reload_store(name)
+    if edit.registry.require(name, "logstore", "table").properties.get("LOCATION"):
+        raise Error(f"{name} has a LOCATION and is never written; give another DESTINATION")
+    return destination
+
+
+def refuse_cycle(registry: Registry, job: Definition) -> None:
+    writers: dict[str, list[Definition]] = {}
+    for each in [*(other for other in registry.every("job") if other.key != job.key), job]:
+        writers.setdefault(str(each.writes).lower(), []).append(each)
+    paths, seen = [[job]], set()
+    while paths:
+        path = paths.pop()
+        for source in registry.reached(path[0].reads):
+            for writer in writers.get(source.key, []):
+                if writer.key == job.key:
+                    route = " -> ".join(map(str, [job, source, *path]))
+                    raise Error(f"this would form a cycle: {route}; give another DESTINATION")
+                if writer.key not in seen:
+                    seen.add(writer.key)
+                    paths.append([writer, *path])
+
+
+def _result_columns(
+    edit: Edit, recipe: Recipe, inputs: list[Store]
+) -> list[tuple[str, str]] | None:
+    """The query's columns, unless they cannot be known before it runs."""
+    database, empty = edit.database, [Slice(each, []) for each in inputs]
+    if recipe.handler:
+        with edit.blame("HANDLER"):
+            supervision.call_apart(database, HANDLER_IMPORT_SECONDS, import_handler, recipe)
+        return None
+    with edit.blame_query():
+        engine = engine_for(database, recipe, empty)
+        try:
+            return engine.columns(_ANY_WINDOW)
+        except QueryError as error:
+            if not any(map(is_blank, inputs)):
+                raise located(database, error, recipe.sql or "", scope_of(recipe, empty)) from error
+        if recipe.engine == "duckdb":
+            refuse_unknown_functions(database, recipe.sql or "")
+    return None
+
+
+def import_handler(_database: Database, recipe: Recipe) -> None:
+    from sqlsched.engines.polars_engine import load_handler
+
+    load_handler(recipe)
+
+
+def _shape_destination(edit: Edit, job: Definition, destination: Store, result: Columns) -> None:
+    """Give the destination its columns now, so that what reads it can be checked too."""
+    current = destination.columns
+    others = [each for each in edit.registry.users(destination.key) if each.key != job.key]
+    if not others and not files.row_count(edit.txn, destination):
+        current = {name: current[name] for name in destination.declared}
+    try:
+        merged = columns.merge(current, result, destination.declared)
+    except columns.TypeMismatch as error:
+        raise Error(f"in the destination {destination.name}, {error}") from error
+    for name in destination.declared:
+        given = result.get(columns.find(result, name) or "")
+        if given and columns.is_integer(merged[name]) and given in ("DOUBLE", "FLOAT"):
+            raise Error(
+                f"column {name} of {destination.name} is {merged[name]}, which would round the "
+                f"query's {given}; cast it in the query if that is meant"
+            )
+    if list(merged.items()) != list(destination.columns.items()):
+        reshaped_in = commit.last_number(edit.txn)
+        store.alter(edit.txn, destination, columns=list(merged.items()), reshaped_in=reshaped_in)
+        edit.registry.reload_store(destination.name)
+
+
+def _update_ledger(
+    edit: Edit,
+    old: Definition | None,
+    new: Definition,
+    timing: Timing,
+    inputs: list[Store],
+    destination: Store,
+) -> Ledger:
+    txn, timed = edit.txn, [each.id for each in inputs if each.timed]
+    values = {"name": new.name, "destination": destination.id, "inputs": timed}
+    values |= {"repairs": new["LATE_DATA"] == "repair", "start_at": timing.start_at}
+    ledger = ledgers.named(txn, new.name)
+    if ledger is None:
+        first = {"key": new.key, "born": math.floor(edit.now), "version": 1}
+        return ledgers.create(txn, **values, **first, seen_commit=commit.last_number(txn))
+    if old is None or timed != ledger.inputs:
+        ledger = owed.absorb(txn, None, ledger, edit.now)
+    if old is None:
+        values["born"] = math.floor(edit.now)
+    if old is None or (timed, timing.start_at) != (ledger.inputs, ledger.start_at):
+        values["planned_to"] = None  # other windows may be owed now, anywhere
+    elif timing.timetable.shape.tiles and ledger.tiled_to is not None and ledger.planned_to:
+        # Go on from the data time reached, whenever the new timetable schedules it.
+        following = next(timing.timetable.ending_after(ledger.tiled_to), None)
+        values["planned_to"] = following.scheduled - 1 if following else ledger.planned_to
+    return ledgers.change(txn, ledger, **values, version=ledger.version + 1)
+
+
+def drop(edit: Edit, job: Definition) -> None:
+    """The ledger stays. Its new version stops a batch under way from committing."""
+    if ledger := ledgers.named(edit.txn, job.name):
+        ledgers.change(edit.txn, ledger, version=ledger.version + 1)
+
+
+def rename(edit: Edit, job: Definition, name: str) -> Definition:
+    ledger, taken = ledgers.named(edit.txn, job.name), ledgers.named(edit.txn, name)
+    if taken and taken != ledger:
+        raise Error(
+            f"the finished windows of a dropped job still go by the name {name}; "
+            "drop its destination, or choose another name"
+        )
+    if ledger:
+        ledgers.change(edit.txn, ledger, key=name.lower(), name=name)
+    return replace(job, name=name, properties={**job.properties, "DESTINATION": job.writes})

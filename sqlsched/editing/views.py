@@ -1,0 +1,40 @@
+"""Checking a view's definition."""
+
+from dataclasses import replace
+
+from sqlsched.compiler import tree
+from sqlsched.compiler.locate import located, refuse_unknown_functions
+from sqlsched.compiler.names import Scope
+from sqlsched.compiler.queries import prepare
+from sqlsched.definitions import Definition
+from sqlsched.editing.edit import Edit
+from sqlsched.jobs.job import is_blank
+from sqlsched.querying import system
+from stores import read
+from stores.errors import Error, QueryError
+
+
+def define(edit: Edit, _old: Definition | None, new: Definition) -> Definition:
+    if new.query is None:
+        raise Error("a view needs AS SELECT ...")
+    registry, database = edit.registry, edit.database
+    scope = Scope(registry.stores, {**registry.views(), new.key: new.query}, system.TABLES)
+    with edit.blame_query():
+        resolved = prepare(database, tree.parse(database, new.query), scope)
+        empty = {name: read.nothing(store.columns) for name, store in resolved.stores.items()}
+        try:
+            with database.views(empty | system.stand_ins(resolved.system)):
+                database.describe(tree.render(database, resolved.tree))
+        except QueryError as error:
+            if not any(map(is_blank, resolved.stores.values())):
+                raise located(database, error, new.query, scope) from error
+            refuse_unknown_functions(database, new.query)
+    return replace(new, reads=sorted(resolved.named))
+
+
+def drop(_edit: Edit, _old: Definition) -> None:
+    """A view is nothing but its definition."""
+
+
+def rename(_edit: Edit, old: Definition, name: str) -> Definition:
+    return replace(old, name=name)

@@ -1,0 +1,1 @@
+"""Work orders in, staged Parquet out. Nothing here touches the catalog."""

@@ -1,0 +1,84 @@
+"""A window's SQL on DuckDB."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+from sqlsched.compiler.names import Scope
+from sqlsched.compiler.queries import compile_window_query, with_relations
+from sqlsched.engines.fusion import MICROS, Numbering
+from sqlsched.engines.orders import Instance, Recipe
+from stores import read
+from stores.columns import INSTANCE
+from stores.database import Database
+from stores.files import Slice
+from stores.quoting import integers, timestamp
+from stores.spans import Spans
+from stores.write import staged
+
+_BOUNDS = {"window_start": "start", "window_end": "end", "scheduled_time": "scheduled"}
+
+
+def scope_of(recipe: Recipe, inputs: Sequence[Slice]) -> Scope:
+    return Scope({rows.store.key: rows.store for rows in inputs}, recipe.views, log=recipe.source)
+
+
+class DuckDBEngine:
+    def __init__(self, database: Database, recipe: Recipe, inputs: Sequence[Slice]) -> None:
+        self._database = database
+        self._inputs = {rows.store.id: rows for rows in inputs}
+        scope = scope_of(recipe, inputs)
+        self._query = compile_window_query(database, recipe.sql or "", scope, recipe.zone)
+        self.obstacle = self._query.obstacle
+
+    def stage(self, instances: Sequence[Instance]) -> AbstractContextManager[str]:
+        """Compute windows into a table, each row with the number of its instance."""
+        if len(instances) > 1:
+            return staged(self._database, self.fused(instances))
+        [only] = instances
+        query = f"SELECT {only.number}::BIGINT AS {INSTANCE}, * FROM ({self.plain(only)})"
+        return staged(self._database, query)
+
+    def columns(self, instance: Instance) -> list[tuple[str, str]]:
+        """The result's columns, with any repeated name. Nothing is computed."""
+        self._set_bounds(instance)
+        views = {name: self._read(name, [instance]) for name in self._query.stores}
+        with self._database.views(views):
+            return self._database.describe(self._query.plain)
+
+    def plain(self, instance: Instance) -> str:
+        self._set_bounds(instance)
+        relations = {name: self._read(name, [instance]) for name in self._query.stores}
+        return with_relations(relations, self._query.plain)
+
+    def fused(self, instances: Sequence[Instance]) -> str:
+        numbering = Numbering.of(instances)
+        for name, field in self._bounds_used():
+            micros = integers(getattr(each, field, 0) * MICROS for each in numbering.places)
+            times = f"list_transform({micros}, lambda t: make_timestamptz(t))"
+            self._database.run(f"SET VARIABLE {name} = {times}")
+        relations = {name: self._read(name, instances) for name in self._query.stores}
+        for name, store in self._query.stores.items():
+            if store.timed:
+                relations[name] = numbering.cut(relations[name])
+        return numbering.over_windows(with_relations(relations, self._query.fused))
+
+    def _set_bounds(self, instance: Instance) -> None:
+        for name, field in self._bounds_used():
+            self._database.run(f"SET VARIABLE {name} = {timestamp(getattr(instance, field))}")
+
+    def _bounds_used(self) -> list[tuple[str, str]]:
+        return [(name, field) for name, field in _BOUNDS.items() if name in self._query.plain]
+
+    def _read(self, relation: str, instances: Sequence[Instance]) -> str:
+        rows = self._inputs[self._query.stores[relation].id]
+        return read.select(self._database.storage, cut_to(rows, instances))
+
+
+def cut_to(rows: Slice, instances: Sequence[Instance]) -> Slice:
+    """A logstore's rows within these windows; all of a table's."""
+    if not rows.store.timed:
+        return rows
+    spans = Spans((each.start, each.end) for each in instances)
+    files = [file for file in rows.files if spans.overlaps(file.start, file.end)]
+    return replace(rows, files=files, spans=spans)

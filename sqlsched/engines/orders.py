@@ -1,0 +1,64 @@
+"""Work orders and their outcomes: plain data, which can cross to another process."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from stores.commit import Change
+from stores.errors import Error
+from stores.files import DataFile, Slice
+from stores.store import Store
+
+
+class Instance(NamedTuple):
+    number: int
+    scheduled: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What to compute for one window."""
+
+    sql: str | None
+    engine: str = "duckdb"
+    zone: str = "UTC"
+    source: str | None = None  # the key that `log` stands for
+    views: Mapping[str, str] = field(default_factory=dict)
+    handler: str | None = None
+    folder: str | None = None  # where the handler's module may lie
+
+
+@dataclass(frozen=True)
+class Order:
+    recipe: Recipe
+    instances: Sequence[Instance]
+    inputs: Sequence[Slice]
+    destination: Store
+    producer: int
+    write: int
+    earlier_output: Sequence[DataFile]
+
+
+class Failure(NamedTuple):
+    message: str
+    seconds: float
+    on_storage: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Instances in neither mapping were not reached, and stay owed."""
+
+    change: Change | None = None
+    rows: Mapping[int, int] = field(default_factory=dict)  # by the numbers of those that succeeded
+    failures: Mapping[int, Failure] = field(default_factory=dict)
+
+
+class TimedOut(Error):
+    """The order was stopped at its time limit."""
+
+
+class Died(Error):
+    """The process that ran the order is gone."""

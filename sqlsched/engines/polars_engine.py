@@ -1,0 +1,143 @@
+"""A window's SQL, or a Python handler, on Polars. Stores are still read through the one read path."""
+
+import importlib
+import inspect
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import polars as pl
+
+from sqlsched.compiler import confine, tree
+from sqlsched.compiler.dates import WINDOW_FUNCTIONS
+from sqlsched.compiler.names import LOG
+from sqlsched.compiler.polars_sql import BOUNDS, for_polars
+from sqlsched.engines.duckdb_engine import DuckDBEngine
+from sqlsched.engines.orders import Instance, Recipe
+from sqlsched.timing.moments import local, parse_zone
+from stores.columns import INSTANCE, is_integer
+from stores.database import Database
+from stores.errors import BindError, Error, QueryError
+from stores.files import Slice
+from stores.quoting import identifier
+from stores.write import staged
+
+
+class Window(NamedTuple):
+    """What a handler's optional `window` argument holds: datetimes in the job's zone."""
+
+    start: Any
+    end: Any
+    scheduled_time: Any
+
+
+class PolarsEngine:
+    obstacle: str | None = "the Polars engine runs one window at a time"
+
+    def __init__(self, database: Database, recipe: Recipe, inputs: Sequence[Slice]) -> None:
+        self._database = database
+        self._recipe = recipe
+        self._one_reader = threading.Lock()
+        names = {LOG}
+        if recipe.sql:
+            # Polars parses the text again in its own way, so its file readers are refused by name.
+            if reader := re.search(r"(?i)read_(csv|parquet|ipc|json)", recipe.sql):
+                raise BindError(f"{reader[0]} is not allowed: SQL reaches only the stores")
+            self._tree = tree.parse(database, recipe.sql)
+            names = {table["table_name"] for table in confine.table_references(self._tree)}
+        self._tables = {
+            name: DuckDBEngine(database, replace(recipe, sql=f"FROM {identifier(name)}"), inputs)
+            for name in names
+        }
+
+    @contextmanager
+    def stage(self, instances: Sequence[Instance]) -> Iterator[str]:
+        [only] = instances
+        with _as_error(QueryError):
+            result = self._result(only).collect()
+        query = f"SELECT {only.number}::BIGINT AS {INSTANCE}, * FROM __frame"
+        with self._registered(result), staged(self._database, query) as table:
+            yield table
+
+    def columns(self, instance: Instance) -> list[tuple[str, str]]:
+        with _as_error(BindError):
+            empty = pl.DataFrame(schema=self._result(instance).collect_schema())
+        with self._registered(empty):
+            return self._database.describe("FROM __frame")
+
+    @contextmanager
+    def _registered(self, frame: pl.DataFrame) -> Iterator[None]:
+        # Arrow has no 128-bit integers.
+        table = frame.cast({pl.Int128: pl.Decimal(38, 0)}).to_arrow()
+        with self._database.translating():
+            self._database.connection.register("__frame", table)
+        yield
+        self._database.connection.unregister("__frame")
+
+    def _result(self, instance: Instance) -> pl.LazyFrame:
+        frames = {name: self._frame(table.plain(instance)) for name, table in self._tables.items()}
+        zone = parse_zone(self._recipe.zone)
+        window = Window(
+            *(local(t, zone) for t in (instance.start, instance.end, instance.scheduled))
+        )
+        if self._recipe.sql:
+            frames[BOUNDS] = pl.LazyFrame([window], schema=WINDOW_FUNCTIONS, orient="row")
+            return pl.SQLContext(frames).execute(for_polars(self._recipe.sql, self._tree))
+        handler = load_handler(self._recipe)
+        wanted = {"window": window} if "window" in inspect.signature(handler).parameters else {}
+        result = handler(frames[LOG], **wanted)
+        if not isinstance(result, pl.LazyFrame | pl.DataFrame):
+            raise QueryError(f"the handler returned {type(result).__name__}, not a LazyFrame")
+        return result.lazy()
+
+    def _frame(self, query: str) -> pl.LazyFrame:
+        """A frame that reads only the columns that Polars turns out to need."""
+        # Polars lets a sum of small integers wrap around, so they are all read as 64 bits.
+        items = {
+            name: f"{identifier(name)}{'::BIGINT' * _is_narrow(type_)} AS {identifier(name)}"
+            for name, type_ in self._database.describe(query)
+        }
+
+        def fetch(columns: Sequence[str], limit: str = "") -> pl.DataFrame:
+            with self._one_reader:
+                chosen = ", ".join(items[name] for name in columns)
+                return pl.DataFrame(self._database.arrow(f"SELECT {chosen} FROM ({query}) {limit}"))
+
+        def scan(
+            columns: list[str] | None, keep: pl.Expr | None, most: int | None, _batch: int | None
+        ) -> Iterator[pl.DataFrame]:
+            frame = fetch(columns or list(items))[:most]
+            yield frame if keep is None else frame.filter(keep)
+
+        return pl.io.plugins.register_io_source(scan, schema=fetch(list(items), "LIMIT 0").schema)
+
+
+def _is_narrow(type_: str) -> bool:
+    return is_integer(type_) and "BIG" not in type_ and "HUGE" not in type_
+
+
+def load_handler(recipe: Recipe) -> Callable[..., Any]:
+    module, _, name = str(recipe.handler).partition(":")
+    if recipe.folder and recipe.folder not in sys.path:
+        sys.path.insert(0, recipe.folder)
+    with _as_error(BindError):
+        handler: Callable[..., Any] = getattr(importlib.import_module(module), name)
+    if not callable(handler):
+        raise BindError(f"{recipe.handler} is not a function")
+    return handler
+
+
+@contextmanager
+def _as_error(kind: type[QueryError]) -> Iterator[None]:
+    """Whatever Polars or the user's code raises is the query's failure, not the scheduler's."""
+    try:
+        yield
+    except Error:
+        raise
+    except (Exception, SystemExit, pl.exceptions.PanicException) as error:
+        message = str(error).partition("\n\nResolved plan")[0]
+        raise kind(f"{type(error).__name__}: {message}") from error

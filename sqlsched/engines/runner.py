@@ -1,0 +1,150 @@
+"""Carry out a work order: compute its windows, and write their rows to new files."""
+
+import time
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import Protocol
+
+from sqlsched.engines.duckdb_engine import DuckDBEngine, cut_to
+from sqlsched.engines.orders import Failure, Instance, Order, Outcome, Recipe
+from stores import columns
+from stores.columns import INSTANCE, TIME, TIME_TYPE, Columns
+from stores.database import Database
+from stores.errors import BindError, Error, Stopped, StorageError, ValueFault
+from stores.files import Slice
+from stores.quoting import identifier, integers
+from stores.spans import Spans
+from stores.store import Store
+from stores.write import Writer
+
+# A fused batch spills or is split beyond this. One window alone may use the whole machine.
+FUSED_MEMORY = "640MB"
+# An order that goes piece by piece hands in what it has after this long, or this many pieces.
+MAX_SECONDS = 5
+MAX_PIECES = 200
+
+
+class Engine(Protocol):
+    obstacle: str | None  # why it takes one window at a time
+
+    def stage(self, instances: Sequence[Instance]) -> AbstractContextManager[str]: ...
+    def columns(self, instance: Instance) -> list[tuple[str, str]]: ...
+
+
+def engine_for(database: Database, recipe: Recipe, inputs: Sequence[Slice]) -> Engine:
+    database.use_zone(recipe.zone)
+    if recipe.engine == "polars":
+        from sqlsched.engines.polars_engine import PolarsEngine
+
+        return PolarsEngine(database, recipe, inputs)
+    return DuckDBEngine(database, recipe, inputs)
+
+
+def carry_out(database: Database, order: Order) -> Outcome:
+    with ExitStack() as stack:
+        tables, done, failures = _compute(database, order, stack)
+        if not done:
+            return Outcome(failures=failures)
+        results = " UNION ALL BY NAME ".join(f"SELECT * FROM {table}" for table in tables)
+        counts = dict(database.run(f"SELECT {INSTANCE}, count(*) FROM ({results}) GROUP BY 1"))
+        numbers = Spans((each.number, each.number + 1) for each in done)
+        earlier = [
+            file
+            for file in order.earlier_output
+            if numbers.overlaps(file.first_instance or 0, (file.last_instance or 0) + 1)
+        ]
+        writer = Writer(database, order.destination, order.write, order.producer)
+        rows = f"({_with_time(database, results, done, order.destination)})"
+        if earlier:
+            database.storage.verify(earlier)
+            rerun = f"{INSTANCE} IN (SELECT unnest({integers(each.number for each in done)}))"
+            change = writer.replace(earlier, rerun, rows)
+        else:
+            change = writer.append_table(rows)
+    return Outcome(change, {each.number: counts.get(each.number, 0) for each in done}, failures)
+
+
+def _compute(
+    database: Database, order: Order, stack: ExitStack
+) -> tuple[list[str], list[Instance], dict[int, Failure]]:
+    """Stage results, splitting a batch that fails until only the guilty windows do."""
+    engine = engine_for(database, order.recipe, order.inputs)
+    tables: list[str] = []
+    done: list[Instance] = []
+    failures: dict[int, Failure] = {}
+    pending = _singly(order.instances) if engine.obstacle else [order.instances]
+    deadline = time.monotonic() + MAX_SECONDS
+    while pending and len(tables) < MAX_PIECES:
+        batch, began = pending.pop(), time.monotonic()
+        if began > deadline and (done or failures):
+            break
+        try:
+            for rows in order.inputs:
+                database.storage.verify(cut_to(rows, batch).files)
+            with database.limited_to(FUSED_MEMORY if len(batch) > 1 else None):
+                tables.append(stack.enter_context(engine.stage(batch)))
+            done += batch
+        except Stopped:
+            raise
+        except Error as error:
+            if len(batch) == 1:
+                cause = _cause(database, order, batch, error)
+                seconds = time.monotonic() - began
+                failures[batch[0].number] = Failure(
+                    str(cause), seconds, isinstance(cause, StorageError)
+                )
+            elif isinstance(error, BindError):  # no smaller batch would fuse either
+                pending += _singly(batch)
+            else:
+                pending += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]
+    return tables, done, failures
+
+
+def _singly(instances: Sequence[Instance]) -> list[Sequence[Instance]]:
+    return [[each] for each in reversed(instances)]
+
+
+def _cause(database: Database, order: Order, batch: Sequence[Instance], error: Error) -> Error:
+    """The engine's error, unless a damaged file is behind it, which the engine may not name."""
+    try:
+        for rows in () if isinstance(error, BindError | ValueFault) else order.inputs:
+            database.storage.verify(cut_to(rows, batch).files, thorough=True)
+    except StorageError as fault:
+        return fault
+    return error
+
+
+def stored_columns(result: Sequence[tuple[str, str]], destination_timed: bool) -> Columns:
+    """The columns in which a result is stored."""
+    seen: set[str] = set()
+    for name, type_ in result:
+        key = columns.fold(name)
+        if key in seen or key in columns.ORIGIN:
+            reason = "appears twice" if key in seen else "is reserved"
+            raise BindError(f"the result column name {name} {reason}; give it another with AS")
+        if key == TIME and not type_.startswith(("TIMESTAMP", "DATE", columns.NULL_TYPE)):
+            raise BindError(
+                f"the result column {TIME} is {type_}, not a time; "
+                "convert it with to_timestamp() or a cast to TIMESTAMPTZ"
+            )
+        seen.add(key)
+    if not destination_timed:
+        return dict(result)
+    return {TIME: TIME_TYPE} | {name: type_ for name, type_ in result if name.lower() != TIME}
+
+
+def _with_time(
+    database: Database, results: str, done: Sequence[Instance], destination: Store
+) -> str:
+    """The results, each row with its own time or else its window's start."""
+    result = database.describe(results)[1:]
+    stored = stored_columns(result, destination.timed)
+    if not destination.timed:
+        return results
+    own = f"{TIME}::TIMESTAMPTZ" if columns.find(dict(result), TIME) else "NULL"
+    items = [f"coalesce({own}, make_timestamptz(__start * 1000000)) AS {TIME}"]
+    items += [identifier(name) for name in stored if name != TIME]
+    starts = f"""SELECT unnest({integers(each.number for each in done)}) AS {INSTANCE},
+                        unnest({integers(each.start for each in done)}) AS __start"""
+    return f"""SELECT {", ".join(items)}, {INSTANCE}
+               FROM ({results}) JOIN ({starts}) USING ({INSTANCE})"""

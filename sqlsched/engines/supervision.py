@@ -1,0 +1,111 @@
+"""Run an order so that it can really be stopped: DuckDB by interrupt, Polars and Python by kill."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.connection import Connection, Pipe
+from typing import Any, TypeVar
+
+from sqlsched.engines.orders import Died, Order, Outcome, TimedOut
+from sqlsched.engines.runner import carry_out
+from stores.database import Database
+from stores.errors import Error, Stopped
+
+POLL_SECONDS = 0.05
+T = TypeVar("T")
+
+
+def execute(database: Database, order: Order, seconds: float) -> Outcome:
+    if order.recipe.engine == "polars":
+        return call_apart(database, seconds, carry_out, order)
+    with time_limit(database, seconds):
+        return carry_out(database, order)
+
+
+@contextmanager
+def time_limit(database: Database, seconds: float) -> Iterator[None]:
+    finished, expired = threading.Event(), threading.Event()
+
+    def watch() -> None:
+        wait = seconds
+        # An interrupt that comes just before a statement starts is lost, so it is repeated.
+        while not finished.wait(min(wait, threading.TIMEOUT_MAX)):
+            expired.set()
+            database.stop()
+            wait = POLL_SECONDS
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    except Stopped as error:
+        if expired.is_set():
+            raise TimedOut(f"stopped after {seconds:.3g} s") from error
+        raise
+    finally:
+        finished.set()
+        watcher.join()
+
+
+def call_apart(database: Database, seconds: float, call: Callable[..., T], *arguments: Any) -> T:
+    """`call(database, *arguments)` in a new process, which is killed if `database` is stopped."""
+    ours, theirs = Pipe()
+    with theirs:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            pass_fds=[theirs.fileno()],
+            stdin=subprocess.DEVNULL,
+            stdout=2,  # what a handler prints is no result
+            start_new_session=True,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
+        )
+    try:
+        _receive(database, ours)  # start-up does not count against the limit
+        with time_limit(database, seconds):
+            ours.send((database.setup, call, arguments))
+            reply = _receive(database, ours)
+    except (EOFError, ConnectionError):
+        raise Died(f"its process ended with status {child.wait()}") from None
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(child.pid, signal.SIGKILL)
+        child.wait()
+        ours.close()
+    if isinstance(reply, Error):
+        raise reply
+    result: T = reply
+    return result
+
+
+def _receive(database: Database, connection: Connection) -> Any:
+    while not connection.poll(POLL_SECONDS):
+        if database.stopped:
+            raise Stopped("the process was stopped")
+    return connection.recv()
+
+
+def _answer(parent: Connection) -> None:
+    import sqlsched.engines.polars_engine  # noqa: F401
+
+    def follow_parent() -> None:
+        parent.poll(None)  # it sends nothing more, so this returns when it is gone
+        os.killpg(0, signal.SIGKILL)
+
+    parent.send("ready")
+    setup, call, arguments = parent.recv()
+    threading.Thread(target=follow_parent, daemon=True).start()
+    try:
+        reply = call(Database(setup), *arguments)
+    except Error as error:
+        reply = error
+    sys.stdout.flush()
+    parent.send(reply)
+
+
+if __name__ == "__main__":
+    with suppress(EOFError, ConnectionError):
+        _answer(Connection(int(sys.argv[1])))

@@ -1,0 +1,102 @@
+"""What a job or a query would do, without doing it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from sqlsched.compiler import tree
+from sqlsched.definitions import WORK, Registry
+from sqlsched.engines.duckdb_engine import DuckDBEngine
+from sqlsched.engines.orders import Instance
+from sqlsched.home import Home
+from sqlsched.jobs import owed, runs
+from sqlsched.jobs.job import Job, load_job
+from sqlsched.language.statements import Query, parse_script
+from sqlsched.language.text import Text
+from sqlsched.planning import Scheduled
+from sqlsched.querying.snapshot import plan_reads, querying
+from sqlsched.reports import counted, format_bytes
+from sqlsched.timing.moments import format_moment, format_span
+from stores import files
+from stores.database import Database
+from stores.errors import BindError, Error
+from stores.files import Slice
+from stores.spans import Spans
+
+SHOWN_WINDOWS = 3
+Line = tuple[str, str]
+
+
+def explain(home: Home, subject: str) -> list[Line]:
+    """`subject` is a job's name or a query."""
+    with home.catalog.read() as txn:
+        registry = Registry(txn)
+        if registry.get(WORK, subject) or len(list(Text.whole(subject).words())) < 2:
+            return list(_job(home, registry, load_job(registry, subject)))
+    match parse_script(subject):
+        case [Query(text)]:
+            return list(_query(home, text))
+    raise Error("explain takes the name of a job, or one query")
+
+
+def _query(home: Home, text: Text) -> Iterator[Line]:
+    with querying(home, text, {}) as (database, sql, _):
+        columns = database.describe(sql)
+        with home.catalog.read() as txn:
+            reads = plan_reads(home, Registry(txn), database, tree.parse(database, str(text)), {})
+    yield "columns", ", ".join(f"{name} {type_}" for name, type_ in columns)
+    yield from _reads(reads.slices.values(), "reads")
+
+
+def _job(home: Home, registry: Registry, job: Job) -> Iterator[Line]:
+    txn, ledger, horizon = registry.txn, job.ledger, job.timing.horizon(home.clock.now())
+    unplanned = owed.due(txn, job, ledger, horizon, owed.PAGE)
+    waiting = runs.in_state(txn, ledger, [runs.STARTING, runs.RUNNING])
+    due: list[Scheduled] = [*waiting, *unplanned.past, *unplanned.live]
+    due.sort(key=lambda window: window.scheduled)
+    yield "job", f"{job.name}, version {job.definition.version}, writes {job.definition.writes}"
+    yield "schedule", f"{job.definition['SCHEDULE']} in {job.recipe.zone}"
+    yield "windows", _shape(job)
+    yield "due now", counted(len(due), "window") + " or more" * (unplanned.through < horizon)
+    following = list(islice(chain(due, owed.upcoming(job, ledger, horizon)), SHOWN_WINDOWS))
+    for window in following:
+        at = format_moment(window.scheduled + job.timing.delay)
+        yield "next", f"{format_span(window.start, window.end)}, due at {at}"
+    spans = Spans((window.start, window.end) for window in due or following[:1])
+    inputs = [files.slice_of(txn, store, spans) for store in job.inputs]
+    yield from _reads(inputs, "due windows read" if due else "next window reads")
+    with home.database() as database:
+        obstacle = _obstacle(database, job)
+    yield "fused", f"no: {obstacle}" if obstacle else "yes: many windows run as one scan"
+
+
+def _shape(job: Job) -> str:
+    shape = job.timing.timetable.shape
+    traits = ["overlap"] * shape.overlaps + ["leave gaps"] * shape.gaps
+    expression = job.definition["WINDOW"] or "previous scheduled time to this one"
+    return f"{expression}; they {' and '.join(traits) or 'tile'}"
+
+
+def _obstacle(database: Database, job: Job) -> str | None:
+    if job.recipe.engine == "polars":
+        return "the Polars engine runs one window at a time"
+    database.use_zone(job.recipe.zone)
+    engine = DuckDBEngine(database, job.recipe, [Slice(store, []) for store in job.inputs])
+    if engine.obstacle or job.awaited_columns:
+        return engine.obstacle
+    try:
+        database.describe(engine.fused([Instance(n, n + 1, n, n + 1) for n in range(2)]))
+    except BindError as error:
+        return f"DuckDB cannot run it for many windows at once ({error})"
+    return None
+
+
+def _reads(slices: Iterable[Slice], label: str) -> Sequence[Line]:
+    return [
+        (
+            label,
+            f"{rows.store.name}: {counted(len(rows.files), 'file')}, "
+            f"{counted(sum(file.rows for file in rows.files), 'row')}, "
+            f"{format_bytes(sum(file.bytes for file in rows.files))}",
+        )
+        for rows in slices
+    ]

@@ -1,0 +1,56 @@
+"""What keeps a workspace small: expiry, compaction, deletion, and limits on history."""
+
+from collections.abc import Callable
+
+from sqlalchemy import delete, select, update
+
+from sqlsched import retention, upkeep
+from sqlsched.definitions import WORK, Registry
+from sqlsched.home import Home
+from sqlsched.jobs import coverage, owed
+from sqlsched.jobs import ledger as ledgers
+from sqlsched.timing.durations import HOUR
+from stores import commit, tables
+
+
+def chores(home: Home) -> list[Callable[[Home], object]]:
+    """What is to be done now. One that fails need not stop the others."""
+    with home.catalog.read() as txn:
+        tidied_at = txn.execute(select(tables.workspace.c.tidied_at)).scalar_one()
+    due: list[Callable[[Home], object]] = [retention.expire, upkeep.compact, upkeep.sweep]
+    if home.catalog.owner.clear_dead() or abs(home.clock.now() - tidied_at) >= HOUR:
+        due += [prune_history, upkeep.sweep_orphans]
+    return due
+
+
+def prune_history(home: Home) -> None:
+    now = home.clock.now()
+    old = now - home.settings.instance_history
+    with home.catalog.write() as txn:
+        registry = Registry(txn)
+        seen: dict[int, int] = {}
+        for ledger in ledgers.every(txn).values():
+            if not registry.get(WORK, ledger.key) and not ledger.running:
+                # Dropped, but it may be created again: note now what has gone stale.
+                ledger = owed.absorb(txn, None, ledger, now)
+            for store in ledger.inputs:
+                seen[store] = min(ledger.seen_commit, seen.get(store, ledger.seen_commit))
+        touches, rejects, last = tables.touches, tables.rejects, commit.last_number(txn)
+        for definition in registry.every("logstore"):
+            store = registry.stores[definition.key].id
+            read = touches.c.commit <= seen.get(store, last)
+            txn.execute(delete(touches).where(touches.c.store == store, read))
+            expired = rejects.c.at < retention.cutoff(definition, now)
+            txn.execute(delete(rejects).where(rejects.c.store == store, expired))
+        txn.execute(delete(tables.commits).where(tables.commits.c.at < old))
+        txn.execute(update(tables.workspace), {"tidied_at": now})
+        long = [
+            each
+            for each in ledgers.every(txn).values()
+            if each.last_number > coverage.ALWAYS_LISTED
+        ]
+    for ledger in long:
+        folded = coverage.PAGE
+        while folded == coverage.PAGE:
+            with home.catalog.write() as txn:
+                folded = coverage.fold(txn, ledger.id, old, ledger.seen_commit)

@@ -1,0 +1,140 @@
+"""Choose a job's next batch, and take the lease and snapshot to run it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+from sqlsched import planning
+from sqlsched.engines.orders import Instance, Order
+from sqlsched.jobs import ledger as ledgers
+from sqlsched.jobs import owed, runs, settling
+from sqlsched.jobs.job import Job
+from sqlsched.jobs.ledger import Ledger
+from sqlsched.jobs.runs import RUNNING, Run
+from sqlsched.jobs.settling import Settled
+from stores import files, history, leases, store
+from stores.catalog import Catalog, Transaction
+from stores.leases import Lease
+from stores.spans import Spans
+
+# What bounds a batch: the size of its commit, and the time and memory that it takes.
+MAX_BATCH_WINDOWS = 10_000
+MAX_BATCH_ROWS = 32_000_000
+
+
+def _any_run(_run: Run) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which of a job's waiting runs a caller wants."""
+
+    horizon: int
+    wanted: Callable[[Run], bool] = _any_run
+    newest_first: bool = False
+
+
+@dataclass(frozen=True)
+class Claim:
+    lease: Lease
+    ledger: Ledger
+    batch: Sequence[Run]
+    order: Order
+    backlog: int  # the runs that are due, these included
+
+
+@dataclass
+class Choice:
+    """What one look at a job's queue found."""
+
+    claim: Claim | None = None
+    settled: Settled = field(default_factory=Settled)  # without running
+    retry_at: float | None = None  # when the first back-off ends
+    blocked: int = 0  # the runs that wait for another job
+    busy: bool = False  # another process holds the job's lease
+
+
+def choose(
+    catalog: Catalog, txn: Transaction, job: Job, selection: Selection, now: float
+) -> Choice:
+    choice = Choice()
+    ledger = ledgers.reread(txn, job.ledger)
+    if ledger is None or ledger.version != job.ledger.version:
+        return Choice(retry_at=now)  # it was edited since it was loaded
+    if any(lease.name == job.lease_name for lease in leases.live(catalog, txn)):
+        return Choice(busy=True)
+    if ledger.running:
+        ledger = settling.note_death(txn, job, ledger, "its process died", now, choice.settled)
+    ledger = owed.absorb(txn, job, ledger, now)
+    batch = _next_batch(txn, job, ledger, selection, now, choice)
+    batch = _without_expired(txn, job, ledger, batch, now, choice.settled)
+    if batch:
+        choice.claim = _claim(catalog, txn, job, ledger, batch, selection.horizon, now)
+    return choice
+
+
+def _next_batch(
+    txn: Transaction, job: Job, ledger: Ledger, selection: Selection, now: float, choice: Choice
+) -> list[Run]:
+    awaited = Spans(span for spans in owed.awaited(txn, job, now).values() for span in spans)
+    most = ledger.batch_limit or MAX_BATCH_WINDOWS
+    batch: list[Run] = []
+    queue = runs.queue(txn, ledger, selection.horizon, selection.newest_first)
+    for run in filter(selection.wanted, queue):
+        if run.retry_at is not None and run.retry_at > now:
+            choice.retry_at = min(run.retry_at, choice.retry_at or run.retry_at)
+        elif awaited.overlaps(run.start, run.end):
+            choice.blocked += 1
+        # A window that has failed must not spoil a batch of fresh ones again.
+        elif batch and (len(batch) == most or _rank(run) != _rank(batch[0])):
+            break
+        else:
+            batch.append(run)
+    queue.close()
+    return batch
+
+
+def _rank(run: Run) -> tuple[bool, bool]:
+    return run.live, bool(run.failures or run.deaths)
+
+
+def _without_expired(
+    txn: Transaction, job: Job, ledger: Ledger, batch: list[Run], now: float, settled: Settled
+) -> list[Run]:
+    """A window that has lost rows to expiry never runs: it would wipe out a true result."""
+    lost = history.lost(txn, ledger.inputs, _spans(batch).hull) if batch else None
+    if not lost:
+        return batch
+    expired = [run for run in batch if lost.overlaps(run.start, run.end)]
+    settling.close_expired(txn, ledger, expired, now, settled)
+    return [run for run in batch if not lost.overlaps(run.start, run.end)]
+
+
+def _claim(
+    catalog: Catalog,
+    txn: Transaction,
+    job: Job,
+    ledger: Ledger,
+    batch: list[Run],
+    horizon: int,
+    now: float,
+) -> Claim:
+    current = [store.with_id(txn, each.id) or each for each in job.inputs]
+    inputs = [files.slice_of(txn, each, _spans(batch)) for each in current]
+    sizes = ((f.start, f.end, f.rows) for rows in inputs if rows.store.timed for f in rows.files)
+    batch = batch[: planning.affordable(batch, sizes, MAX_BATCH_ROWS)]
+    destination = store.with_id(txn, ledger.destination)
+    assert destination, "a job's destination cannot be dropped"
+    reruns = runs.numbers(run for run in batch if run.has_result)
+    earlier = files.owned_by(txn, destination, ledger.id, reruns) if reruns else []
+    backlog = runs.count_waiting(txn, ledger, horizon)
+    runs.change(txn, ledger, batch[:1], {"status": RUNNING, "started_at": now, "ended_at": None})
+    ledger = ledgers.change(txn, ledger, running=len(batch))
+    lease = leases.acquire(catalog, txn, now, job.lease_name)
+    instances = [Instance(run.number, run.scheduled, run.start, run.end) for run in batch]
+    order = Order(job.recipe, instances, inputs, destination, ledger.id, lease.write, earlier)
+    return Claim(lease, ledger, batch, order, backlog)
+
+
+def _spans(batch: Iterable[Run]) -> Spans:
+    return Spans((run.start, run.end) for run in batch)

@@ -1,0 +1,137 @@
+"""A job, as the scheduler needs it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from graphlib import TopologicalSorter
+from zoneinfo import ZoneInfo
+
+from sqlsched.definitions import Definition, Registry
+from sqlsched.engines.orders import Recipe
+from sqlsched.jobs import ledger
+from sqlsched.jobs.ledger import Ledger
+from sqlsched.timing.durations import parse_duration
+from sqlsched.timing.moments import parse_moment, parse_zone, utc_offset
+from sqlsched.timing.schedules import Cron, cron_zone, parse_schedule
+from sqlsched.timing.timetable import Timetable, shape_of
+from sqlsched.timing.windows import parse_window
+from stores.spans import LATEST
+from stores.store import Store
+
+
+@dataclass(frozen=True)
+class Timing:
+    """When a job's instances are scheduled, and what they read."""
+
+    timetable: Timetable
+    start_at: int | None
+    end_at: int
+    delay: int
+
+    @classmethod
+    def of(cls, definition: Definition) -> "Timing":
+        zone = zone_of(definition)
+        start_at, end_at = (_moment(definition, name, zone) for name in ("START_AT", "END_AT"))
+        timetable = _timetable(definition["SCHEDULE"], definition["WINDOW"], zone, start_at)
+        delay = parse_duration(definition["DELAY"])
+        return cls(timetable, start_at, LATEST if end_at is None else end_at, delay)
+
+    def horizon(self, now: float, until: float = math.inf) -> int:
+        """The latest scheduled time that is due."""
+        return math.floor(min(now - self.delay, until))
+
+
+def zone_of(definition: Definition) -> ZoneInfo:
+    """TIMEZONE, or else the zone that a cron schedule names."""
+    named = None if "TIMEZONE" in definition.properties else cron_zone(definition["SCHEDULE"])
+    return named or parse_zone(definition["TIMEZONE"])
+
+
+def _moment(definition: Definition, name: str, zone: ZoneInfo) -> int | None:
+    if definition[name] is None:
+        return None
+    return math.ceil(parse_moment(definition[name], zone, definition.context.get(name, 0)))
+
+
+@lru_cache(maxsize=4096)
+def _timetable(text: str, window: str | None, zone: ZoneInfo, start_at: int | None) -> Timetable:
+    schedule = parse_schedule(text, zone, start_at)
+    if window is None:
+        return Timetable(schedule, zone)
+    bounds, utc = parse_window(window), parse_zone("UTC")
+    wall_start = None if start_at is None else start_at + utc_offset(start_at, zone)
+    steady = (
+        replace(schedule, zone=utc)
+        if isinstance(schedule, Cron)
+        else parse_schedule(text, utc, wall_start)
+    )
+    return Timetable(schedule, zone, bounds, shape_of(steady, bounds))
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    definition: Definition
+    ledger: Ledger  # as it was when the job was loaded
+    inputs: Sequence[Store]
+    recipe: Recipe
+    upstream: list["Job"] = field(default_factory=list)  # the jobs that write its inputs
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def lease_name(self) -> str:
+        return f"job {self.ledger.id}"
+
+    @cached_property
+    def timing(self) -> Timing:
+        return Timing.of(self.definition)
+
+    @property
+    def budget(self) -> int:
+        return parse_duration(self.definition["MAX_RUN_TIME"])
+
+    @property
+    def awaited_columns(self) -> list[Store]:
+        """The inputs that have no columns yet, if its SQL cannot run without them."""
+        return list(filter(is_blank, self.inputs)) if self.definition.context["unbound"] else []
+
+
+def is_blank(store: Store) -> bool:
+    return store.timed and len(store.columns) == 1
+
+
+def recipe_of(registry: Registry, definition: Definition) -> tuple[Recipe, list[Store]]:
+    """What a job computes, and the stores that this reads."""
+    reached = registry.reached(definition.reads)
+    recipe = Recipe(
+        sql=definition.query,
+        engine="polars" if definition["HANDLER"] else definition["ENGINE"],
+        zone=zone_of(definition).key,
+        source=(definition["SOURCE"] or "").lower() or definition.context.get("source"),
+        views={each.key: each.query or "" for each in reached if each.kind == "view"},
+        handler=definition["HANDLER"],
+        folder=definition.context.get("folder"),
+    )
+    return recipe, [registry.stores[each.key] for each in reached if each.kind != "view"]
+
+
+def load_jobs(registry: Registry) -> dict[str, Job]:
+    """Every job by its key, each after those that it reads from."""
+    ledgers = ledger.every(registry.txn)
+    jobs = {}
+    writers: dict[int, list[Job]] = {}
+    for definition in registry.every("job"):
+        recipe, inputs = recipe_of(registry, definition)
+        jobs[definition.key] = job = Job(definition, ledgers[definition.key], inputs, recipe)
+        writers.setdefault(job.ledger.destination, []).append(job)
+    for job in jobs.values():
+        job.upstream.extend(each for store in job.inputs for each in writers.get(store.id, []))
+    order = TopologicalSorter({job: job.upstream for job in jobs.values()}).static_order()
+    return {job.definition.key: job for job in order}
+
+
+def load_job(registry: Registry, name: str) -> Job:
+    return load_jobs(registry)[registry.require(name, "job").key]

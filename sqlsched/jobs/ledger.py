@@ -1,0 +1,70 @@
+"""How far a job has been planned. A ledger belongs to the job's name and outlives its definition."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from stores import tables
+from stores.catalog import Transaction
+
+_LEDGERS = tables.ledgers
+_THIS = _LEDGERS.c.id == bindparam("this")
+_FIND = select(_LEDGERS).where(_THIS)
+_UPDATE = update(_LEDGERS).where(_THIS)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """A row of `tables.ledgers`, which explains the fields."""
+
+    id: int
+    key: str
+    name: str
+    destination: int
+    inputs: Sequence[int]
+    born: int
+    version: int
+    query_digest: str
+    query_version: int
+    repairs: bool
+    start_at: int | None
+    planned_to: int | None
+    tiled_to: int | None
+    seen_commit: int
+    last_number: int
+    longest: int
+    batch_limit: int | None
+    running: int
+
+
+def every(txn: Transaction) -> dict[str, Ledger]:
+    return {row.key: Ledger(*row) for row in txn.execute(select(_LEDGERS))}
+
+
+def named(txn: Transaction, name: str) -> Ledger | None:
+    row = txn.execute(select(_LEDGERS).where(_LEDGERS.c.key == name.lower())).first()
+    return Ledger(*row) if row else None
+
+
+def reread(txn: Transaction, ledger: Ledger) -> Ledger | None:
+    row = txn.execute(_FIND, {"this": ledger.id}).first()
+    return Ledger(*row) if row else None
+
+
+def create(txn: Transaction, **values: Any) -> Ledger:
+    return Ledger(*txn.execute(insert(_LEDGERS).returning(_LEDGERS), values).one())
+
+
+def change(txn: Transaction, ledger: Ledger, **values: Any) -> Ledger:
+    changed = replace(ledger, **values)
+    if changed != ledger:
+        txn.execute(_UPDATE, {"this": ledger.id, **values})
+    return changed
+
+
+def forget(txn: Transaction, ledger: Ledger) -> None:
+    for table in (tables.runs, tables.coverage):
+        txn.execute(delete(table).where(table.c.ledger == ledger.id))
+    txn.execute(delete(_LEDGERS).where(_THIS), {"this": ledger.id})

@@ -1,0 +1,122 @@
+"""How runs end: the retry policy, in the catalog's terms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from sqlsched import planning
+from sqlsched.engines.orders import Failure
+from sqlsched.jobs import ledger as ledgers
+from sqlsched.jobs import runs
+from sqlsched.jobs.job import Job
+from sqlsched.jobs.ledger import Ledger
+from sqlsched.jobs.runs import FAILED, RUNNING, RUNS, SKIPPED, STARTING, SUCCEEDED, Run
+from stores import commit
+from stores.catalog import Transaction
+from stores.errors import Conflict
+from stores.occupancy import Seconds
+from stores.spans import Spans
+
+MAX_DEATHS = 3
+_WAITING = RUNS.c.status.in_([STARTING, RUNNING])
+_EXPIRED = "rows of this window have expired"
+
+
+@dataclass
+class Settled:
+    succeeded: int = 0
+    rows: int = 0
+    failed: list[tuple[Run, str]] = field(default_factory=list)
+    kept: int = 0  # results that stand, as their rows have expired
+    skipped: int = 0  # windows with no result whose rows have expired
+
+    def add(self, other: "Settled") -> None:
+        for name, value in vars(other).items():
+            setattr(self, name, getattr(self, name) + value)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    job: Job
+    ledger: Ledger
+    snapshot: int
+    started_at: float
+    ended_at: float
+
+    @property
+    def record(self) -> dict[str, object]:
+        times = {"started_at": self.started_at, "ended_at": self.ended_at}
+        return {**times, "attempts": RUNS.c.attempts + 1, "read_commit": self.snapshot}
+
+
+def succeed(
+    txn: Transaction, attempt: Attempt, done: Sequence[Run], rows: Mapping[int, int], into: Settled
+) -> None:
+    values = attempt.record | {"status": SUCCEEDED, "has_result": True, "error": None}
+    values |= {"retry_at": None, "version": attempt.ledger.version, "rows_written": 0}
+    values |= {"repaired_rows": RUNS.c.repaired_rows + RUNS.c.late_rows, "late_rows": 0}
+    if runs.change(txn, attempt.ledger, done, values, _WAITING) != len(done):
+        raise Conflict("a window was skipped while it ran")
+    runs.set_rows_written(txn, attempt.ledger, {run: n for run, n in rows.items() if n})
+    into.succeeded += len(done)
+    into.rows += sum(rows.values())
+
+
+def fail(txn: Transaction, attempt: Attempt, run: Run, failure: Failure, into: Settled) -> None:
+    failures, spent = run.failures + 1, run.spent + failure.seconds
+    final = failures > attempt.job.definition["MAX_RETRIES"] or spent >= attempt.job.budget
+    values = attempt.record | {"failures": failures, "spent": spent, "error": failure.message}
+    if final:
+        # On a FAILED run, `retry_at` marks one that is tried again unasked.
+        values |= {"status": FAILED, "retry_at": attempt.ended_at if failure.on_storage else None}
+    else:
+        values |= {"status": STARTING, "retry_at": attempt.ended_at + planning.back_off(failures)}
+    if not run.has_result:
+        values["version"] = attempt.ledger.version
+    if runs.change(txn, attempt.ledger, [run], values, _WAITING) and final:
+        into.failed.append((run, failure.message))
+
+
+def stand_down(txn: Transaction, ledger: Ledger, **changes: object) -> Ledger:
+    """End a batch. Its runs that were not settled wait again, at no cost."""
+    runs.change(txn, ledger, runs.in_state(txn, ledger, [RUNNING]), {"status": STARTING})
+    return ledgers.change(txn, ledger, running=0, **changes)
+
+
+def narrowed(size: int) -> int:
+    """The size of the next batch, after one that gave no sign of which window was to blame."""
+    return max(size // 4, 1)
+
+
+def note_death(
+    txn: Transaction, job: Job, ledger: Ledger, how: str, now: float, into: Settled
+) -> Ledger:
+    """A death costs no retry, but must not come back for ever."""
+    for run in runs.in_state(txn, ledger, [RUNNING]) if ledger.running == 1 else []:
+        values: dict[str, object] = {"deaths": run.deaths + 1}
+        if run.deaths + 1 >= MAX_DEATHS:
+            message = f"{how} {MAX_DEATHS} times on this window; it may need more memory"
+            values |= {"status": FAILED, "error": message, "ended_at": now, "retry_at": None}
+            values["read_commit"] = commit.last_number(txn)
+            into.failed.append((run, message))
+        runs.change(txn, ledger, [run], values)
+    return stand_down(txn, ledger, batch_limit=narrowed(ledger.running))
+
+
+def close_expired(
+    txn: Transaction, ledger: Ledger, expired: Sequence[Run], now: float, into: Settled
+) -> None:
+    kept = [run for run in expired if run.has_result]
+    skipped = [run for run in expired if not run.has_result]
+    runs.change(txn, ledger, kept, {"status": SUCCEEDED, "error": f"result kept: {_EXPIRED}"})
+    runs.change(txn, ledger, skipped, {"status": SKIPPED, "error": _EXPIRED, "ended_at": now})
+    if skipped:
+        # To its readers the destination lacks these rows as surely as if they had expired there.
+        gaps = Spans((run.start, run.end) for run in skipped)
+        commit.record_loss(txn, ledger.destination, Seconds.filling(gaps))
+    into.kept += len(kept)
+    into.skipped += len(skipped)
+
+
+def reopen_recoverable(txn: Transaction, ledger: Ledger, failed_before: float) -> None:
+    """Try again what failed on storage or the network."""
+    runs.reopen(txn, ledger, runs.in_state(txn, ledger, [FAILED], RUNS.c.retry_at <= failed_before))

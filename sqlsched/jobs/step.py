@@ -1,0 +1,110 @@
+"""One step of a job: claim a batch, compute it, and commit its rows together with its state."""
+
+import time
+from contextlib import suppress
+
+from sqlsched.engines.orders import Died, Failure, Outcome, TimedOut
+from sqlsched.home import Home, reach_of
+from sqlsched.jobs import claims, settling
+from sqlsched.jobs import ledger as ledgers
+from sqlsched.jobs.claims import MAX_BATCH_WINDOWS, Choice, Claim, Selection
+from sqlsched.jobs.job import Job
+from sqlsched.jobs.settling import Attempt, Settled
+from sqlsched.timing.durations import format_duration
+from stores import leases
+from stores.commit import commit
+from stores.errors import Conflict, Error, Stopped, StorageError
+
+# A longer batch would keep live windows waiting, and be slow to reveal a window that hangs.
+MAX_BATCH_SECONDS = 60
+
+
+def step(home: Home, job: Job, selection: Selection) -> Choice:
+    started_at = home.clock.now()
+    with home.catalog.write() as txn:
+        choice = claims.choose(home.catalog, txn, job, selection, started_at)
+    if claim := choice.claim:
+        try:
+            choice.settled.add(_run(home, job, claim, started_at))
+        except Conflict:
+            _give_back(home, claim)
+        except BaseException:
+            with suppress(Error):
+                _give_back(home, claim)
+            raise
+        finally:
+            home.catalog.owner.leases.discard(claim.lease.write)
+    return choice
+
+
+def _run(home: Home, job: Job, claim: Claim, started_at: float) -> Settled:
+    settled = Settled()
+    try:
+        outcome, batch_limit = _compute(home, job, claim)
+    except Died as death:
+        with home.catalog.write() as txn:
+            leases.require(txn, claim.lease)
+            settling.note_death(txn, job, claim.ledger, str(death), home.clock.now(), settled)
+            leases.end(txn, claim.lease)
+        return settled
+    attempt = Attempt(job, claim.ledger, claim.lease.snapshot, started_at, home.clock.now())
+    try:
+        _commit(home, claim, attempt, outcome, batch_limit, settled)
+    except Conflict:
+        home.storage.delete(new.file.path for new in (outcome.change.add if outcome.change else ()))
+        raise
+    return settled
+
+
+def _compute(home: Home, job: Job, claim: Claim) -> tuple[Outcome, int | None]:
+    """The batch's outcome, and how large the next batch may be."""
+    from sqlsched.engines.supervision import execute  # late: an idle `run` needs no engine
+
+    size, limit = len(claim.batch), claim.ledger.batch_limit
+    left = job.budget - max(run.spent for run in claim.batch)
+    allowed, began = left if size == 1 else min(left, MAX_BATCH_SECONDS), time.monotonic()
+    try:
+        with home.database(reach_of(claim.order.inputs)) as database:
+            outcome = execute(database, claim.order, allowed)
+    except (Stopped, Died):
+        raise
+    except Error as error:
+        if size > 1 and not isinstance(error, StorageError):
+            return Outcome(), settling.narrowed(size)
+        seconds = (time.monotonic() - began) / size
+        failure = Failure(str(error), seconds, isinstance(error, StorageError))
+        if isinstance(error, TimedOut):
+            budget = format_duration(job.budget)
+            failure = Failure(
+                f"timed out: its attempts used up the MAX_RUN_TIME of {budget}", left + 1
+            )
+        return Outcome(failures={run.number: failure for run in claim.batch}), limit
+    if limit and time.monotonic() - began < min(job.budget, MAX_BATCH_SECONDS) / 2:
+        limit = None if size < limit or 2 * limit >= MAX_BATCH_WINDOWS else 2 * limit
+    return outcome, limit
+
+
+def _commit(
+    home: Home, claim: Claim, attempt: Attempt, outcome: Outcome, limit: int | None, into: Settled
+) -> None:
+    with home.catalog.write() as txn:
+        leases.require(txn, claim.lease)
+        ledger = ledgers.reread(txn, claim.ledger)
+        if ledger is None or ledger.version != claim.ledger.version:
+            raise Conflict("the job was edited while it ran")
+        if outcome.change:
+            commit(txn, claim.lease, [outcome.change], f"job {ledger.name}", attempt.ended_at)
+            done = [run for run in claim.batch if run.number in outcome.rows]
+            settling.succeed(txn, attempt, done, outcome.rows, into)
+        for run in claim.batch if outcome.failures else ():
+            if run.number in outcome.failures:
+                settling.fail(txn, attempt, run, outcome.failures[run.number], into)
+        settling.stand_down(txn, ledger, batch_limit=limit)
+        leases.end(txn, claim.lease)
+
+
+def _give_back(home: Home, claim: Claim) -> None:
+    with home.catalog.write() as txn:
+        leases.require(txn, claim.lease)
+        settling.stand_down(txn, claim.ledger)
+        leases.end(txn, claim.lease)

@@ -1,0 +1,148 @@
+"""The one loop: survey the catalog, hand what is ready to threads, and note what comes back."""
+
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+
+from sqlsched import housekeeping
+from sqlsched.agenda import Agenda, Done, Task
+from sqlsched.definitions import Registry
+from sqlsched.home import Home
+from sqlsched.jobs import ledger as ledgers
+from sqlsched.jobs import runs, settling
+from sqlsched.jobs.settling import Settled
+from sqlsched.reports import Report
+from sqlsched.timing.moments import Moment, parse_moment, parse_zone
+from stores.errors import Error, Stopped
+
+# Tasks run one after another, as each query uses every core, until one takes longer than this.
+PATIENCE_SECONDS = 1.5
+POLL_SECONDS = 0.05
+
+
+class Loop:
+    def __init__(
+        self, home: Home, pool: ThreadPoolExecutor, hear: Callable[[str, Done], None]
+    ) -> None:
+        self._home = home
+        self._pool = pool
+        self._hear = hear
+        self.running: dict[str, Future[Done]] = {}
+        self.again_at = math.inf
+
+    def turn(self, tasks: list[Task], cancelled: Callable[[], bool] = lambda: False) -> bool:
+        """Start each task that is not under way, and say whether anything moved on."""
+        self.again_at = math.inf
+        # A task that ended after the survey began was surveyed in its old state.
+        under_way = set(self.running)
+        progress = self._collect()
+        for task in tasks:
+            if task.key in under_way or cancelled():
+                continue
+            while len(self.running) >= self._home.settings.workers and not cancelled():
+                self.wait(PATIENCE_SECONDS)
+                progress |= self._collect()
+            self.running[task.key] = self._pool.submit(_attempt, task)
+            wait([self.running[task.key]], PATIENCE_SECONDS)
+            progress |= self._collect()
+        return progress or not under_way <= self.running.keys()
+
+    def wait(self, seconds: float) -> None:
+        wait(self.running.values(), seconds, FIRST_COMPLETED)
+
+    def _collect(self) -> bool:
+        progress = False
+        for key in [key for key, future in self.running.items() if future.done()]:
+            done = self.running.pop(key).result()
+            self._hear(key, done)
+            progress |= done.progress
+            self.again_at = min(self.again_at, done.again_at)
+        return progress
+
+
+def _attempt(task: Task) -> Done:
+    try:
+        return task.perform()
+    except Error as error:
+        return Done(Report(errors=[f"{task.key}: {error}"]), progress=True, broken=True)
+
+
+@contextmanager
+def looping(home: Home, hear: Callable[[str, Done], None]) -> Iterator[Loop]:
+    """A loop whose tasks are stopped, and have given back their claims, when the block ends."""
+    with ThreadPoolExecutor(home.settings.workers + 1, "sqlsched") as pool:
+        loop = Loop(home, pool, hear)
+        try:
+            yield loop
+        finally:
+            try:
+                while wait(loop.running.values(), 0).not_done:
+                    home.stop_queries()
+                    wait(loop.running.values(), POLL_SECONDS)
+            finally:
+                home.stop_queries(False)
+
+
+def drain(home: Home, agenda: Agenda, report: Report) -> Report:
+    """Work until nothing on the agenda is left, waiting out back-offs and other processes."""
+    broken: set[str] = set()
+
+    def hear(key: str, done: Done) -> None:
+        broken.update([key] if done.broken else [])
+        add_to(report, done.report)
+
+    with looping(home, hear) as loop:
+        while True:
+            if loop.turn([task for task in agenda.survey() if task.key not in broken]):
+                continue
+            pause = max(loop.again_at - home.clock.now(), 0)
+            if loop.running:
+                loop.wait(min(pause, PATIENCE_SECONDS))
+            elif pause < math.inf:
+                home.clock.sleep(pause)
+            else:
+                return report
+
+
+def add_to(total: Report, part: Report) -> None:
+    for name, settled in part.jobs.items():
+        total.jobs.setdefault(name, Settled()).add(settled)
+        total.waiting.pop(name, None)
+    total.waiting |= part.waiting
+    total.errors += part.errors
+    total.ingested_rows += part.ingested_rows
+
+
+def reopen_recoverable(home: Home, failed_before: float) -> None:
+    """Queue again the windows that failed on storage or the network."""
+    with home.catalog.read() as txn:
+        recoverable = runs.recoverable_ledgers(txn)
+    if recoverable:
+        with home.catalog.write() as txn:
+            active = {each.key for each in Registry(txn).every("job") if not each.suspended}
+            for ledger in ledgers.every(txn).values():
+                if ledger.id in recoverable and ledger.key in active:
+                    settling.reopen_recoverable(txn, ledger, failed_before)
+
+
+def keep_house(home: Home) -> Done:
+    errors = []
+    for chore in housekeeping.chores(home):
+        try:
+            chore(home)
+        except Stopped:
+            raise
+        except Error as error:
+            errors.append(str(error))
+    return Done(Report(errors=errors))
+
+
+def run(home: Home, until: Moment | None) -> Report:
+    now = home.clock.now()
+    if until is not None:
+        parse_moment(until, parse_zone("UTC"), now)  # refused before anything is done
+    reopen_recoverable(home, now)
+    report = drain(home, Agenda(home, now, until), Report())
+    add_to(report, keep_house(home).report)
+    return report

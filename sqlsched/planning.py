@@ -1,0 +1,93 @@
+"""Owed work is the windows required less the windows recorded. Pure."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Protocol
+
+from sqlsched.timing.timetable import Timetable, Window
+from stores.occupancy import Seconds
+from stores.spans import EARLIEST, Spans
+
+
+class Scheduled(Protocol):
+    @property
+    def scheduled(self) -> int: ...
+    @property
+    def start(self) -> int: ...
+    @property
+    def end(self) -> int: ...
+    @property
+    def previous(self) -> int: ...
+
+
+def holding_rows(
+    timetable: Timetable, occupied: Seconds, after: int | None = None
+) -> Iterator[Window]:
+    """The windows scheduled later than `after` that hold a row, in order."""
+    first = occupied.first_from(EARLIEST)
+    if first is None:
+        return
+    windows = timetable.ending_after(first) if after is None else timetable.after(after)
+    while window := next(windows, None):
+        row = occupied.first_from(window.start)
+        if row is None:
+            return
+        if row < window.end:
+            yield window
+        else:
+            windows = timetable.ending_after(row)
+
+
+def unrecorded(
+    windows: Iterable[Window], recorded: Sequence[Scheduled], tiles: bool
+) -> Iterator[Window]:
+    """What is left of `windows` beside those recorded, perhaps under another timetable.
+
+    Tiles are clipped so that no stretch of data time is counted twice. Windows that overlap or
+    leave gaps cannot be, so each recorded one stands for its stretch of scheduled time instead.
+    """
+    if not tiles:
+        taken = Spans((run.previous + 1, run.scheduled + 1) for run in recorded)
+        yield from (w for w in windows if not taken.overlaps(w.scheduled, w.scheduled + 1))
+        return
+    taken = Spans((run.start, run.end) for run in recorded)
+    for scheduled, start, end, previous in windows:
+        yield from (Window(scheduled, *gap, previous) for gap in taken.gaps(start, end))
+
+
+def stretched(first: Window, tiled_to: int | None) -> Window:
+    """A first window, reaching back over any gap that realigning the schedule left before it."""
+    if tiled_to is not None and 0 < first.start - tiled_to < first.end - first.start:
+        return first._replace(start=tiled_to)
+    return first
+
+
+def affordable(
+    windows: Sequence[Scheduled], files: Iterable[tuple[int, int, int]], budget: int
+) -> int:
+    """How many of the first windows read about `budget` rows at most; always one or more.
+
+    `files` gives the start, end and rows of each, and rows are taken to be spread evenly.
+    """
+    changes: dict[int, float] = defaultdict(float)
+    for start, end, rows in files:
+        changes[start] += rows / (end - start)
+        changes[end] -= rows / (end - start)
+    times = [EARLIEST, *sorted(changes)]
+    rates = list(accumulate(changes[time] for time in times))
+    steps = (rate * (end - start) for rate, (start, end) in zip(rates, pairwise(times)))  # noqa: B905
+    totals = [0, *accumulate(steps)]
+
+    def rows_before(time: int) -> float:
+        index = max(bisect_right(times, time) - 1, 0)
+        return totals[index] + rates[index] * (time - times[index])
+
+    costs = accumulate(rows_before(each.end) - rows_before(each.start) for each in windows)
+    return max(bisect_right(list(costs), budget), 1)
+
+
+def back_off(failures: int) -> int:
+    """Seconds to wait before the next attempt."""
+    return min(1 << (failures - 1), 60)

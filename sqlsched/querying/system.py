@@ -1,0 +1,126 @@
+"""The `system.*` tables: views of the catalog."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Text, cast, func, select
+
+from sqlsched.compiler.names import system_relation
+from sqlsched.definitions import Registry
+from sqlsched.home import Home
+from sqlsched.jobs import ledger
+from sqlsched.jobs.job import zone_of
+from sqlsched.querying.listing import Listing, listing, parse_header
+from stores import read, tables
+from stores.catalog import Transaction
+from stores.files import LIVE
+
+_FILES, _STORES = tables.files.c, tables.stores.c
+_RUNS, _LEDGERS = tables.runs.c, tables.ledgers.c
+Rows = Iterable[Sequence[Any]]
+
+
+class SystemTable(NamedTuple):
+    header: str
+    rows: Callable[[Home, Registry], Rows]
+
+
+def store_sizes(txn: Transaction) -> dict[int, Sequence[Any]]:
+    """By store: its files, rows and bytes, and the first and last second that hold a row."""
+    sums = func.count(), func.sum(_FILES.rows), func.sum(_FILES.bytes)
+    timed = _FILES.start < _FILES.end
+    times = func.min(_FILES.start).filter(timed), func.max(_FILES.end - 1).filter(timed)
+    query = select(_FILES.store, *sums, *times).where(LIVE).group_by(_FILES.store)
+    return {row[0]: row[1:] for row in txn.execute(query)}
+
+
+def _stores(_home: Home, registry: Registry) -> Rows:
+    sizes = store_sizes(registry.txn)
+    for each in registry.every("logstore", "table", "view"):
+        store = registry.stores.get(each.key)
+        size = sizes.get(store.id, (0, 0, 0, None, None)) if store else (None,) * 5
+        given = (each.properties.get(name) for name in ("RETENTION", "LOCATION", "COMMENT"))
+        yield each.name, each.kind, *size, *given, each.created_at
+
+
+def _files(home: Home, registry: Registry) -> Rows:
+    own, timed = _FILES.checksum.is_not(None), _FILES.start < _FILES.end
+    query = select(_STORES.name, _FILES.path, own, _FILES.rows, _FILES.bytes, timed)
+    query = query.add_columns(_FILES.start, _FILES.end, _FILES.added_in)
+    query = query.where(_FILES.store == _STORES.id, LIVE).order_by(_STORES.key, _FILES.start)
+    for store, path, own, rows, size, timed, start, end, added in registry.txn.execute(query):
+        url = f"{home.storage.root}/{path}" if own else path
+        yield store, url, rows, size, *((start, end) if timed else (None, None)), added
+
+
+def _rejects(_home: Home, registry: Registry) -> Rows:
+    rejects = tables.rejects.c
+    fields = rejects.source, rejects.line, rejects.reason, rejects.text, rejects.at
+    return registry.txn.execute(select(_STORES.name, *fields).where(rejects.store == _STORES.id))
+
+
+def _jobs(_home: Home, registry: Registry) -> Rows:
+    for job in registry.every("job"):
+        source = job["SOURCE"] or job.context["source"]
+        state = "SUSPENDED" if job.suspended else "STARTED"
+        timing = job["SCHEDULE"], job["WINDOW"], job["DELAY"], zone_of(job).key
+        engine = "polars" if job["HANDLER"] else job["ENGINE"]
+        rest = job.version, job.created_at, job["COMMENT"], job.query, json.dumps(job.properties)
+        yield job.name, state, source, job.writes, *timing, engine, *rest
+
+
+def _instances(
+    txn: Transaction, *conditions: ColumnElement[bool], newest: int | None = None
+) -> Rows:
+    instance_id = cast(_RUNS.ledger, Text) + "-" + cast(_RUNS.number, Text)
+    names = """status scheduled start end created_at started_at ended_at attempts rows_written
+               error version late_rows repaired_rows"""
+    fields = [_RUNS[name] for name in names.split()]
+    fields[4] = func.nullif(_RUNS.created_at, 0)
+    query = select(_LEDGERS.name, instance_id, *fields).where(
+        _RUNS.ledger == _LEDGERS.id, *conditions
+    )
+    if newest is None:
+        return txn.execute(query.order_by(_RUNS.ledger, _RUNS.end)).all()
+    return txn.execute(query.order_by(_RUNS.end.desc()).limit(newest)).all()[::-1]
+
+
+TABLES = {
+    "stores": SystemTable(
+        """name kind files:int rows:int bytes:int first_time:time last_time:time
+           retention location comment created_at:time""",
+        _stores,
+    ),
+    "files": SystemTable(
+        "store path rows:int bytes:int start_time:time end_time:time added_in:int", _files
+    ),
+    "rejects": SystemTable("store source line:int reason text rejected_at:time", _rejects),
+    "jobs": SystemTable(
+        """name state source destination schedule window delay timezone engine version:int
+           created_at:time comment query properties""",
+        _jobs,
+    ),
+    "instances": SystemTable(
+        """job instance_id status scheduled_time:time window_start:time window_end:time
+           created_at:time started_at:time ended_at:time attempts:int rows_written:int error
+           version:int late_rows:int repaired_rows:int""",
+        lambda _home, registry: _instances(registry.txn),
+    ),
+}
+
+
+def table(home: Home, registry: Registry, name: str) -> Listing:
+    return listing(TABLES[name].header, TABLES[name].rows(home, registry))
+
+
+def instances_of(registry: Registry, job: str, status: str | None, newest: int | None) -> Listing:
+    found = ledger.named(registry.txn, job)  # a dropped job's too
+    conditions = [_LEDGERS.key == (found or registry.require(job, "job")).key]
+    conditions += [_RUNS.status == status.upper()] if status else []
+    return listing(TABLES["instances"].header, _instances(registry.txn, *conditions, newest=newest))
+
+
+def stand_ins(names: Iterable[str]) -> dict[str, str]:
+    """Empty relations with these tables' columns."""
+    return {system_relation(n): read.nothing(parse_header(TABLES[n].header)) for n in names}

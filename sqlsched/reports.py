@@ -1,0 +1,62 @@
+"""What a call to `run`, `backfill` or `retry` did."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from sqlsched.jobs.settling import Settled
+from sqlsched.timing.moments import format_span
+from sqlsched.timing.timetable import Window
+
+MAX_LISTED_FAILURES = 5
+
+
+@dataclass
+class Report:
+    jobs: dict[str, Settled] = field(default_factory=dict)
+    waiting: dict[str, str] = field(default_factory=dict)  # by job: why windows were left
+    errors: list[str] = field(default_factory=list)  # other than those of instances
+    ingested_rows: int = 0
+    planned: list[Window] = field(default_factory=list)  # what a dry run would compute
+
+    @property
+    def succeeded(self) -> int:
+        return sum(settled.succeeded for settled in self.jobs.values())
+
+    @property
+    def failed(self) -> int:
+        return sum(len(settled.failed) for settled in self.jobs.values())
+
+    @property
+    def ok(self) -> bool:
+        return not (self.failed or self.errors)
+
+    def __str__(self) -> str:
+        lines = [line for name, each in self.jobs.items() for line in describe(name, each)]
+        lines += [f"{name}: {why}" for name, why in self.waiting.items()]
+        lines += [f"error: {error}" for error in self.errors]
+        return "\n".join(lines) or "nothing was due"
+
+
+def describe(job: str, settled: Settled) -> Iterator[str]:
+    if settled.succeeded:
+        yield f"{job}: {counted(settled.succeeded, 'window')} succeeded, {counted(settled.rows, 'row')} written"
+    if settled.kept:
+        yield f"{job}: {counted(settled.kept, 'window')} not run again, as source rows have expired; the results stand"
+    if settled.skipped:
+        yield f"{job}: {counted(settled.skipped, 'window')} SKIPPED, as source rows have expired"
+    if settled.failed:
+        yield f"{job}: {counted(len(settled.failed), 'window')} FAILED; fix the cause, then `sqlsched retry {job}`"
+    for run, message in settled.failed[:MAX_LISTED_FAILURES]:
+        yield f"  {format_span(run.start, run.end)}: {message}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_bytes(size: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:,.1f} TB"

@@ -1,0 +1,86 @@
+"""`backfill`, `retry` and `skip`: change what a job owes, then let the loop pay it."""
+
+import math
+from collections.abc import Callable
+
+from sqlsched import feeds, loop
+from sqlsched.agenda import Agenda, Focus
+from sqlsched.definitions import Registry
+from sqlsched.home import Home
+from sqlsched.jobs import requests, runs
+from sqlsched.jobs.job import Job, load_job
+from sqlsched.jobs.runs import Run
+from sqlsched.reports import Report
+from sqlsched.timing.moments import Moment, format_span, parse_moment
+from sqlsched.timing.timetable import Window
+from stores.errors import Error
+from stores.spans import EARLIEST, LATEST, Span
+
+
+def backfill(
+    home: Home,
+    name: str,
+    start: Moment | None,
+    end: Moment | None,
+    rerun: bool,
+    newest_first: bool,
+    dry_run: bool,
+) -> Report:
+    with home.catalog.read() as txn:
+        registry = Registry(txn)
+        job = load_job(registry, name)
+    span, report = _span(home, job, start, end), Report()
+    for feed in () if dry_run else feeds.every(registry):
+        if (store := registry.stores[feed.key]) in job.inputs:
+            loop.add_to(report, feeds.refresh(home, feed, store))
+    now = home.clock.now()
+    with home.catalog.read() if dry_run else home.catalog.write() as txn:
+        request = requests.to_backfill(txn, job, span, job.timing.horizon(now), rerun)
+        if dry_run:
+            windows = [*request.new, *(Window(*run[1:5]) for run in request.recorded)]
+            return Report(planned=sorted(windows, reverse=newest_first))
+        requests.enqueue(txn, job, request, now)
+    return _work(
+        home, job, lambda run: run.start < span.end and span.start < run.end, report, newest_first
+    )
+
+
+def retry(home: Home, name: str, at: Moment | None) -> Report:
+    with home.catalog.write() as txn:
+        job = load_job(Registry(txn), name)
+        scheduled = None if at is None else math.floor(_moment(home, job, at))
+        request = requests.to_retry(txn, job, scheduled)
+        requests.enqueue(txn, job, request, home.clock.now())
+    numbers = runs.numbers(request.recorded)
+    return _work(home, job, lambda run: numbers.overlaps(run.number, run.number + 1), Report())
+
+
+def skip(home: Home, name: str, start: Moment, end: Moment) -> int:
+    with home.catalog.write() as txn:
+        job = load_job(Registry(txn), name)
+        return requests.skip(txn, job, _span(home, job, start, end), home.clock.now())
+
+
+def _work(
+    home: Home, job: Job, wanted: Callable[[Run], bool], report: Report, newest_first: bool = False
+) -> Report:
+    began = home.clock.now()
+
+    def wanted_or_live(run: Run) -> bool:
+        """While this holds the job's lease, it also runs what a daemon schedules meanwhile."""
+        return wanted(run) or (run.live and run.created_at > began)
+
+    agenda = Agenda(home, None, focus=Focus(job.name, wanted_or_live, newest_first))
+    return loop.drain(home, agenda, report)
+
+
+def _moment(home: Home, job: Job, moment: Moment) -> float:
+    return parse_moment(moment, job.timing.timetable.zone, home.clock.now())
+
+
+def _span(home: Home, job: Job, start: Moment | None, end: Moment | None) -> Span:
+    low = EARLIEST if start is None else math.floor(_moment(home, job, start))
+    high = LATEST if end is None else math.ceil(_moment(home, job, end))
+    if low >= high:
+        raise Error(f"the range {format_span(low, high)} is empty; its start must come first")
+    return Span(low, high)

@@ -1,0 +1,220 @@
+"""The Python API. The command line is a thin layer over it.
+
+Each method imports what it needs, so that no command pays for another's libraries.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from sqlsched import loop, requesting
+from sqlsched.definitions import Registry
+from sqlsched.home import Clock, Home, Observer
+from sqlsched.reports import Report
+from sqlsched.timing.moments import Moment
+from stores import files
+from stores.catalog import FILE_NAME
+from stores.errors import Error
+
+if TYPE_CHECKING:
+    import polars
+    import pyarrow
+
+    from sqlsched.daemon import Daemon
+    from sqlsched.ingest.report import IngestReport
+    from sqlsched.querying.listing import Listing
+    from sqlsched.status import Status
+    from stores.database import Database
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Result:
+    _table: "pyarrow.Table | None"
+
+    def arrow(self) -> "pyarrow.Table":
+        import pyarrow
+
+        return pyarrow.table({}) if self._table is None else self._table
+
+    def polars(self) -> "polars.DataFrame":
+        import polars
+
+        return polars.DataFrame(self.arrow())
+
+    def rows(self) -> list[dict[str, Any]]:
+        return list(self.arrow().to_pylist())
+
+    def __repr__(self) -> str:
+        return repr(self.polars())
+
+
+def _fetch(database: "Database", sql: str) -> Any:
+    return database.arrow(sql)
+
+
+class Workspace:
+    """Made by `sqlsched.connect`. Threads may share one. The first call that writes creates it."""
+
+    def __init__(
+        self, path: str | os.PathLike[str], clock: Clock | None, observer: Observer | None
+    ) -> None:
+        self.path = Path(path).expanduser().absolute()
+        self._clock = clock or Clock()
+        self._observer = observer or Observer()
+        self._opened: Home | None = None
+        self._opening = threading.Lock()
+
+    def sql(
+        self, text: str, params: Mapping[str, Any] | None = None, *, yes: bool = False
+    ) -> Result:
+        """Run statements, and give the last result. `yes` agrees to discarding stored rows."""
+        return Result(self.execute(text, _fetch, lambda _question: yes, params))
+
+    def execute(
+        self,
+        text: str,
+        consume: Callable[["Database", str], T],
+        confirm: Callable[[str], bool],
+        params: Mapping[str, Any] | None = None,
+    ) -> T | None:
+        """`sql` for results too large to hold: `consume` gets the last one as a query to run."""
+        from sqlsched.language.statements import Create, parse_script
+        from sqlsched.scripts import Runner
+
+        script = parse_script(text)
+        with self._for_script(creates=any(isinstance(each, Create) for each in script)) as home:
+            return Runner(home, consume, confirm, params or {}).run(script)
+
+    def ingest(self, store: str, *sources: Any, **options: Any) -> "IngestReport":
+        """Load files, globs, URLs or frames into a store, which is created if it is new."""
+        from sqlsched.ingest.load import ingest
+
+        return ingest(self._home(create=True), store, list(sources), **options)
+
+    def run(self, until: Moment | None = None) -> Report:
+        """Ingest, then do all that is due. `until` leaves out later scheduled times."""
+        return loop.run(self._home(), until)
+
+    def daemon(self) -> "Daemon":
+        """The loop of `run`, for ever: call `.serve()` on it, and `.stop()` from elsewhere."""
+        from sqlsched.daemon import Daemon
+
+        return Daemon(self._home())
+
+    def backfill(
+        self,
+        job: str,
+        start: Moment | None = None,
+        end: Moment | None = None,
+        *,
+        rerun: bool = False,
+        newest_first: bool = False,
+        dry_run: bool = False,
+    ) -> Report:
+        """Compute the closed windows that overlap [start, end) and have not succeeded."""
+        return requesting.backfill(self._home(), job, start, end, rerun, newest_first, dry_run)
+
+    def retry(self, job: str, at: Moment | None = None) -> Report:
+        """Run the failed instances again, or the one scheduled `at` whatever its state."""
+        return requesting.retry(self._home(), job, at)
+
+    def skip(self, job: str, start: Moment, end: Moment) -> int:
+        """Give up on the unfinished windows that overlap [start, end), and say how many."""
+        return requesting.skip(self._home(), job, start, end)
+
+    def status(self) -> "Status":
+        from sqlsched.status import status
+
+        return status(self._home())
+
+    def instances(self, job: str, status: str | None = None, limit: int | None = None) -> Result:
+        """A job's instances, oldest first; with a `limit`, the newest that many."""
+        return Result(self.show(self.list_instances(job, status, limit), _fetch))
+
+    def list_instances(self, job: str, status: str | None, limit: int | None) -> "Listing":
+        from sqlsched.querying.system import instances_of
+
+        with self._home().catalog.read() as txn:
+            return instances_of(Registry(txn), job, status, limit)
+
+    def explain(self, subject: str) -> dict[str, list[str]]:
+        """What a job, given by name, or a query would do."""
+        from sqlsched.explain import explain
+
+        found: dict[str, list[str]] = {}
+        for item, detail in explain(self._home(), subject):
+            found.setdefault(item, []).append(detail)
+        return found
+
+    def show(self, listing: "Listing", consume: Callable[["Database", str], T]) -> T:
+        return listing.feed(self._home(), consume)
+
+    def files(self, store: str) -> list[str]:
+        """A store's live Parquet files."""
+        home = self._home()
+        with home.catalog.read() as txn:
+            registry = Registry(txn)
+            found = registry.stores[registry.require(store, "logstore", "table").key]
+            return [home.storage.url(file) for file in files.live(txn, found)]
+
+    def check(self) -> list[str]:
+        """Verify the catalog against the files, and give the faults."""
+        from sqlsched.upkeep import check
+
+        return check(self._home())
+
+    def backup(self, target: str | os.PathLike[str]) -> None:
+        """Write a consistent copy that opens as a workspace."""
+        from sqlsched.upkeep import backup
+
+        backup(self._home(), Path(target).expanduser().absolute())
+
+    def close(self) -> None:
+        if self._opened:
+            self._opened.close()
+            self._opened = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        self.close()
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / FILE_NAME).exists()
+
+    def _home(self, create: bool = False) -> Home:
+        with self._opening:
+            if self._opened is None:
+                if not (create or self.exists):
+                    raise Error(self._absence)
+                self._opened = Home(self.path, self._clock, self._observer)
+            return self._opened
+
+    @property
+    def _absence(self) -> str:
+        return (
+            f"there is no workspace at {self.path}; name one with --home or SQLSCHED_HOME, "
+            "or start one with `sqlsched ingest`, a CREATE statement or `sqlsched demo`"
+        )
+
+    @contextmanager
+    def _for_script(self, creates: bool) -> Iterator[Home]:
+        """A script that creates nothing leaves no workspace behind."""
+        if creates or self.exists:
+            yield self._home(create=True)
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                with closing(Home(Path(folder), self._clock, self._observer)) as empty:
+                    yield empty
+            except Error as error:
+                raise Error(f"{error}\n{self._absence}") from error

@@ -1,0 +1,81 @@
+"""What tests share."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from datetime import UTC, datetime
+
+from sqlsched.home import Clock
+
+
+def utc(text):
+    parsed = datetime.fromisoformat(text)
+    return parsed if parsed.tzinfo else parsed.replace(tzinfo=UTC)
+
+
+def at(text):
+    return int(utc(text).timestamp())
+
+
+class FakeClock(Clock):
+    def __init__(self, time):
+        self.time = time
+
+    def now(self):
+        return self.time
+
+    def sleep(self, seconds):
+        self.time += seconds
+
+    def set(self, text):
+        self.time = at(text)
+
+
+def rows(workspace, query):
+    return [tuple(row.values()) for row in workspace.sql(query).rows()]
+
+
+def value(workspace, query):
+    [(only,)] = rows(workspace, query)
+    return only
+
+
+def wait_for(condition, seconds=60):
+    """The condition's first true value."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return found
+
+
+class Cli:
+    def __init__(self, folder):
+        self.folder = folder
+        self.home = folder / "home"
+
+    def start(self, *arguments, **options):
+        defaults = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+        }
+        return subprocess.Popen(
+            [sys.executable, "-m", "sqlsched", *map(str, arguments)],
+            cwd=self.folder,
+            env=os.environ | {"SQLSCHED_HOME": str(self.home)},
+            text=True,
+            **defaults | options,
+        )
+
+    def __call__(self, *arguments, status=0, stdin=""):
+        process = self.start(*arguments, stdin=subprocess.PIPE)
+        out, err = process.communicate(stdin, timeout=120)
+        assert "Traceback" not in err, err
+        assert process.returncode == status, out + err
+        return subprocess.CompletedProcess(arguments, status, out, err)
+
+    def query(self, sql):
+        return json.loads(self("sql", sql, "--format", "json").stdout)

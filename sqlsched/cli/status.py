@@ -15,7 +15,17 @@ SHOWN_RANGES = 3
 
 def lines(status: Status) -> Iterator[str]:
     if status.jobs:
-        header = ["job", "state", "lag", "done to", "succeeded", "pending", "failed", "skipped", "late rows"]
+        header = [
+            "job",
+            "state",
+            "lag",
+            "done to",
+            "succeeded",
+            "pending",
+            "failed",
+            "skipped",
+            "late rows",
+        ]
         yield from table(header, map(_job_row, status.jobs), [False] * 4 + [True] * 5)
         yield ""
     rows = [

@@ -86,7 +86,7 @@ def widen(left: str, right: str) -> str | None:
     if one.id != other.id or one.id not in _NESTED:
         return None
     try:
-        return _nested_type(one.id, merge(members(one), members(other)))
+        return nested_type(one.id, merge(members(one), members(other)))
     except TypeMismatch:
         return None
 
@@ -111,7 +111,7 @@ def stored_type(type_: str) -> str:
     parsed = parse_type(type_)
     if parsed.id in _NESTED:
         stored = {name: stored_type(member) for name, member in members(parsed).items()}
-        return _nested_type(parsed.id, stored)
+        return nested_type(parsed.id, stored)
     if parsed.id == "hugeint":  # DuckDB would write a DOUBLE
         return "DECIMAL(38,0)"
     return type_ if parsed.id in _NATIVE_IN_PARQUET else "VARCHAR"
@@ -128,7 +128,7 @@ def members(nested: "DuckDBPyType") -> dict[str, str]:
     return {name: str(child) for name, child in children if not isinstance(child, int)}
 
 
-def _nested_type(kind: str, members: Columns) -> str:
+def nested_type(kind: str, members: Columns) -> str:
     if kind == "struct":
         fields = (f"{identifier(name)} {type_}" for name, type_ in members.items())
         return str(parse_type(f"STRUCT({', '.join(fields)})"))

@@ -38,10 +38,18 @@ class NoTimeColumn(Error):
     """No column has one of the usual names."""
 
 
+def is_time_name(name: str) -> bool:
+    return _plain(name) in (TIME, *USUAL_NAMES, *LESSER_NAMES)
+
+
+def _plain(name: str) -> str:
+    return fold(name).strip().replace(" ", "_")
+
+
 def find_time_column(columns: Iterable[str]) -> str:
     names = list(columns)
     for usual in ((TIME,), USUAL_NAMES, LESSER_NAMES):
-        found = [name for name in names if fold(name).strip().replace(" ", "_") in usual]
+        found = [name for name in names if _plain(name) in usual]
         if len(found) == 1:
             return found[0]
         if found:

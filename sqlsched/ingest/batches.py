@@ -1,0 +1,119 @@
+"""Segments joined and parsed: small files share one parse, and many parses share one commit."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, groupby
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from sqlsched.ingest.formats.base import Piece, numbers
+from sqlsched.ingest.limits import MAX_REJECT_BYTES
+from sqlsched.ingest.records import Rejects
+from sqlsched.ingest.segments import Segment
+
+
+@dataclass(frozen=True)
+class Reject:
+    segment: Segment
+    line: int  # in its file
+    reason: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive segments, parsed. Lines are numbered from 0, through all of them."""
+
+    segments: Sequence[Segment]
+    pieces: Sequence[Piece]
+    rejects: Rejects
+
+    @classmethod
+    def parse(cls, segments: Sequence[Segment], encoding: str) -> "Chunk":
+        filled = (segment for segment in segments if segment.lines)
+        runs = [list(run) for _, run in groupby(filled, lambda segment: segment.format)]
+        return cls.join([_parse_run(run, encoding) for run in runs], segments)
+
+    @classmethod
+    def join(cls, chunks: Sequence["Chunk"], segments: Sequence[Segment] = ()) -> "Chunk":
+        alike: dict[Any, list[Piece]] = defaultdict(list)
+        rejects, first = [], 0
+        for chunk in chunks:
+            for piece in chunk.pieces:
+                moved = replace(piece, lines=pc.add(piece.lines, first))
+                alike[piece.shape, piece.untyped, piece.exact_names, piece.table.schema].append(
+                    moved
+                )
+            rejects += [(first + line, reason) for line, reason in chunk.rejects]
+            first += sum(segment.lines for segment in chunk.segments)
+        segments = segments or [segment for chunk in chunks for segment in chunk.segments]
+        return cls(segments, [_joined(pieces) for pieces in alike.values()], rejects)
+
+    def segment_numbers(self, lines: Any) -> Any:
+        """For each of these lines, the index of its segment."""
+        sizes = {
+            index: segment.lines for index, segment in enumerate(self.segments) if segment.lines
+        }
+        ends, indexes = (
+            pa.array(accumulate(sizes.values()), pa.int32()),
+            pa.array(sizes, pa.int32()),
+        )
+        return pc.run_end_decode(pa.RunEndEncodedArray.from_arrays(ends, indexes)).take(lines)
+
+    def located(self, rejects: Rejects, encoding: str) -> Iterator[Reject]:
+        starts = [0, *accumulate(segment.lines for segment in self.segments)]
+        for index, found in groupby(
+            sorted(rejects), lambda reject: bisect_right(starts, reject[0]) - 1
+        ):
+            segment = self.segments[index]
+            lines = segment.data.split(b"\n") if segment.format else ()
+            for line, reason in found:
+                line -= starts[index]
+                if segment.format:
+                    record = segment.format.record_at(lines, line)[:MAX_REJECT_BYTES].rstrip(b"\r")
+                    text = record.decode(encoding, "backslashreplace").replace("\0", "\\x00")
+                else:
+                    text = str(segment.data[line : line + 1].to_pylist()[0])[:MAX_REJECT_BYTES]
+                yield Reject(segment, segment.first_line + line, reason, text)
+
+
+def _joined(pieces: Sequence[Piece]) -> Piece:
+    lines = pa.chunked_array(
+        [chunk for piece in pieces for chunk in piece.lines.chunks], pa.int64()
+    )
+    return replace(pieces[0], lines=lines, table=pa.concat_tables(piece.table for piece in pieces))
+
+
+def _parse_run(segments: Sequence[Segment], encoding: str) -> Chunk:
+    if (form := segments[0].format) is None:
+        tables = (
+            Chunk([each], [Piece(numbers(0, each.lines), each.data)], []) for each in segments
+        )
+        return Chunk.join(list(tables))
+    data, undecoded = _as_utf8(b"".join(segment.data for segment in segments), encoding)
+    parsed = form.parse(data, sum(segment.lines for segment in segments))
+    reason = f"the line is not {encoding}; name the file's encoding with --encoding or ENCODING"
+    return Chunk(
+        segments, parsed.pieces, [*parsed.rejects, *((line, reason) for line in undecoded)]
+    )
+
+
+def _as_utf8(data: bytes, encoding: str) -> tuple[bytes, list[int]]:
+    """The text with blank lines in place of those that do not decode, and their numbers."""
+    if encoding == "utf-8" and data.isascii():
+        return data, []
+    try:
+        return data.decode(encoding).encode(), []
+    except UnicodeError:
+        lines, undecoded = data.split(b"\n"), []
+    for number, line in enumerate(lines):
+        try:
+            lines[number] = line.decode(encoding).encode()
+        except UnicodeError:
+            lines[number] = b""
+            undecoded.append(number)
+    return b"\n".join(lines), undecoded

@@ -1,0 +1,77 @@
+"""The format of a file: the one asked for, or the one that its first lines show."""
+
+import re
+from collections.abc import Sequence
+from datetime import date
+from itertools import accumulate
+
+from sqlsched.ingest.formats.base import Format
+from sqlsched.ingest.formats.delimited import SAMPLE_LINES, find_table
+from sqlsched.ingest.formats.json_lines import JsonLines
+from sqlsched.ingest.options import Options
+from sqlsched.language.store_properties import FORMATS
+from sqlsched.timing.moments import to_datetime
+from stores.errors import Error
+
+# How each format's lines begin. No line begins in two of these ways.
+_SIGNS = {
+    "json": r'\s*\{\s*["}]',
+    "combined": r'[^\s{",;]+ (\S+ ){2,4}\[\d\d/\w{3}/\d{4}:[^\]]+\] "',
+    "alb": r"(https?|h2|grpcs|wss?) \d{4}-\d\d-\d\dT\S+ \S+ \S+:\d+ ",
+    "syslog": r"<\d{1,3}>|[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(\.\d+)? \S"
+    r"|\d{4}-\d\d-\d\dT\S+ (?![A-Z]+ )[\w.-]+ [^\s:=]+: ",
+    "logfmt": r'[\w.@-]+=("|\S*( +[\w.@-]+=|$))',
+}
+# A file's clock and zone may be ahead of those that stamped the file.
+_CLOCK_SLACK_SECONDS = 2 * 86_400
+
+
+def choose_format(head: bytes, options: Options, written: float) -> Format:
+    """`head` is the start of a file that was last written to at the time `written`."""
+    latest = to_datetime(written + _CLOCK_SLACK_SECONDS).date()
+    name = options.format or ("regex" if options.pattern else None)
+    if name not in (None, "csv"):
+        return _named(str(name), options, latest)
+    raw = head.split(b"\n", SAMPLE_LINES)[:SAMPLE_LINES]
+    lines = [line.decode(options.line_encoding, "replace").strip("\ufeff\r") for line in raw]
+    if b"\0" in raw[0].strip(b"\0"):
+        raise Error("it is not UTF-8 text; if it is text, name its encoding with --encoding")
+    if name is None and (shown := _shown([line for line in lines if line.strip()])):
+        return _named(shown, options, latest)
+    if "\r" in lines[0]:
+        raise Error("its lines end in a bare carriage return; save it with LF or CRLF line ends")
+    table = find_table(lines, list(accumulate(len(line) + 1 for line in raw)), options)
+    if table is None:
+        raise Error(f"its format is not evident; give --format, one of {', '.join(FORMATS)}")
+    if any("\ufffd" in name for name in table.names):
+        raise Error(f"its header is not {options.encoding}; name its encoding with --encoding")
+    return table
+
+
+def _shown(lines: Sequence[str]) -> str | None:
+    if any(line.startswith("#Fields:") for line in lines[:10]):
+        return "w3c"
+    for name, sign in _SIGNS.items():
+        matches = [bool(re.match(sign, line)) for line in lines[:10]]
+        if matches and (matches[0] or 2 * sum(matches) >= len(matches) > 2):
+            return name
+    return None
+
+
+def _named(name: str, options: Options, latest: date) -> Format:
+    if name == "json":
+        return JsonLines()
+    # Late: these need Polars, which JSON and CSV do without.
+    from sqlsched.ingest.formats import logfmt, patterns, servers, w3c
+
+    if name == "regex":
+        return patterns.Multiline(patterns.check_expression(str(options.pattern)), latest)
+    if name == "syslog":
+        return servers.syslog(latest)
+    fixed = {
+        "combined": servers.COMBINED,
+        "alb": servers.ALB,
+        "logfmt": logfmt.Logfmt(),
+        "w3c": w3c.W3c(),
+    }
+    return fixed.get(name) or servers.nginx(name)

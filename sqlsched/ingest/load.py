@@ -1,0 +1,136 @@
+"""Loading sources into a store. When no file has changed, no engine is imported."""
+
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
+from typing import Any
+
+from sqlsched import definitions
+from sqlsched.definitions import DATA, Definition
+from sqlsched.home import Home
+from sqlsched.ingest import positions
+from sqlsched.ingest.options import Options
+from sqlsched.ingest.positions import FILE, LOG, Position, Positions
+from sqlsched.ingest.report import IngestReport
+from sqlsched.ingest.sources import Source, expand
+from stores import leases, store
+from stores.errors import Conflict, Error
+
+LEASE_POLL_SECONDS = 0.1
+
+
+def ingest(home: Home, store_name: str, sources: Sequence[Any], **options: Any) -> IngestReport:
+    """Load what is new in paths, globs, folders, URLs, '-', Arrow tables or Polars frames.
+
+    The options are those of `Options`, and override the store's properties.
+    """
+    with home.catalog.read() as txn:
+        definition = definitions.find(txn, DATA, store_name)
+    if definition is None:
+        definition = Definition(definitions.check_name(store_name), "logstore", 0)
+    elif definition.kind == "view":
+        raise Error(f"{definition} holds no rows of its own; name a logstore or a table")
+    elif definition.properties.get("LOCATION"):
+        raise Error(f"{definition} reads the files of its LOCATION in place; put new files there")
+    chosen = Options.of(definition.properties, options)
+    found, errors = [], []
+    for source in sources:
+        if hasattr(source, "__arrow_c_stream__"):
+            found.append(source)
+        elif not isinstance(source, str | os.PathLike):
+            raise Error(f"cannot ingest a {type(source).__name__}; give a path or an Arrow table")
+        else:
+            try:
+                found += (matches := _matches(home, os.fspath(source)))
+                errors += [] if matches else [f"{source}: no such file"]
+            except Error as error:
+                errors.append(f"{source}: {error}")
+    report = _load(home, definition.name, chosen, found, retry=True)
+    return replace(report, errors=(*errors, *report.errors))
+
+
+def ingest_defined(home: Home, definition: Definition) -> IngestReport:
+    """Load a logstore's INGEST_FROM. A bad file is reported each time, but read only once."""
+    pattern = definition["INGEST_FROM"]
+    try:
+        found = _matches(home, pattern) if pattern else []
+    except Error as error:
+        return IngestReport(definition.name, errors=(f"{pattern}: {error}",))
+    return _load(home, definition.name, Options.of(definition.properties, {}), found, retry=False)
+
+
+def _matches(home: Home, pattern: str) -> list[Source]:
+    return expand(pattern, home.clock.now(), home.path)
+
+
+def _load(
+    home: Home, name: str, options: Options, found: Sequence[Any], retry: bool
+) -> IngestReport:
+    files = {each.name: each for each in found if isinstance(each, Source)}
+    frames = [each for each in found if not isinstance(each, Source)]
+    reading = positions.digest(repr(options).encode())
+    with home.catalog.read() as txn:
+        seen = positions.read(txn, store.named(txn, name), FILE)
+    due, errors = [], {}
+    for source in sorted(files.values(), key=lambda each: (each.written, each.name)):
+        last = seen.get(source.name, {})
+        if last.get("version") != source.version:
+            due.append(source)
+        elif "error" in last:
+            if retry or last["options"] != reading:
+                due.append(source)
+            else:
+                errors[source.name] = last["error"]
+    report = IngestReport(name)
+    if due or frames:
+        with _turn(home, name) if any(each.stamp for each in due) else nullcontext():
+            report, failures = _run(home, name, options, [*due, *frames])
+            _remember_failures(home, name, due, failures, reading)
+        errors |= failures
+    return replace(report, errors=tuple(f"{source}: {error}" for source, error in errors.items()))
+
+
+def _run(
+    home: Home, name: str, options: Options, sources: Sequence[Any]
+) -> tuple[IngestReport, dict[str, str]]:
+    from sqlsched.ingest import pipeline  # late: it imports the engines
+    from sqlsched.ingest.committing import Committer
+
+    with home.catalog.read() as txn:
+        target = store.named(txn, name)
+        known = [Position.load(record) for record in positions.read(txn, target, LOG).values()]
+    proven = {position.key for position in known if position.proven}
+    committer = Committer(home, name, options, target, proven, IngestReport(name))
+    pipeline.run(home, committer, Positions(known), sources)
+    return committer.report, committer.errors
+
+
+def _remember_failures(
+    home: Home, name: str, sources: Sequence[Source], errors: Mapping[str, str], reading: str
+) -> None:
+    """Only those of local files, since a remote one may have failed on the network."""
+    cursors = {
+        FILE + each.name: {"version": each.version, "error": errors[each.name], "options": reading}
+        for each in sources
+        if each.name in errors and each.stamp and "://" not in each.name
+    }
+    if cursors:
+        with home.catalog.write() as txn:
+            if target := store.named(txn, name):
+                positions.write(txn, target, cursors)
+
+
+@contextmanager
+def _turn(home: Home, name: str) -> Iterator[None]:
+    """Wait until no other ingest is moving this store's positions, and keep others off them."""
+    with ExitStack() as stack:
+        while True:
+            try:
+                lease = f"ingest {name.lower()}"
+                stack.enter_context(leases.holding(home.catalog, home.clock.now(), lease))
+                break
+            except Conflict:
+                time.sleep(LEASE_POLL_SECONDS)
+        yield

@@ -1,0 +1,173 @@
+"""Which log a source holds, and what of it is still to be loaded."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from sqlsched.home import Home
+from sqlsched.ingest import positions
+from sqlsched.ingest.formats.choice import choose_format
+from sqlsched.ingest.options import Options
+from sqlsched.ingest.positions import OPENING_LINES, Position, Positions
+from sqlsched.ingest.segments import Cutter, Segment
+from sqlsched.ingest.sources import Source, open_bytes
+from sqlsched.ingest.text import HEAD_BYTES, Text, open_text, spooled
+from stores.errors import Error
+
+TABLE_ROWS = 65_536
+
+
+class Reader:
+    """Reads sources one after another. Its positions run ahead of the catalog's."""
+
+    def __init__(self, home: Home, options: Options, known: Positions) -> None:
+        self._home = home
+        self._options = options
+        self._known = known
+        self._openings: dict[str, list[str]] = {}
+
+    def segments(self, source: Source) -> Iterator[Segment]:
+        with ExitStack() as stack:
+            text = stack.enter_context(open_text(self._home, source.name, self._options))
+            if self._options.format == "parquet" or text.peek(4) == b"PAR1":
+                found = self._parquet(source, text, stack)
+            else:
+                found = self._lines(source, text, stack)
+            for segment in found:
+                if source.stamp:
+                    self._known.update(segment.position)
+                yield segment
+
+    def _lines(self, source: Source, text: Text, stack: ExitStack) -> Iterator[Segment]:
+        head = text.peek(HEAD_BYTES)
+        opening = self._openings[source.name] = positions.opening(head)
+        position, tail = Position(source.name), b""
+        for known in self._candidates(source, opening):
+            if (
+                known.stamp == source.stamp
+                and known.opening == opening
+                and known.path != source.name
+            ):
+                yield _finished(source, known)
+                return
+            found = _verify(text, known)
+            if isinstance(found, bytes):
+                position, tail = known, found
+                break
+            if text.fault:
+                raise Error(text.fault)
+            if _is_early_copy(found, known, head, opening):
+                yield Segment(source, known, is_last=True)
+                return
+            if known.path == source.name and len(known.opening) == len(opening) == OPENING_LINES:
+                raise Error(
+                    "it was edited after it was loaded, and loading it again would double rows; "
+                    "put the records that are missing into a new file"
+                )
+            text = stack.enter_context(open_text(self._home, source.name, self._options))
+        position = replace(position, path=source.name, stamp=None)
+        if head.strip() and text.peek(1):
+            form = choose_format(head, self._options, source.written).resumed(position.fields)
+            for note in form.notes if position.offset == 0 else ():
+                self._home.observer.notice(f"{source.name}: {note}")
+            cutter = Cutter(source, position, form, opening, self._home.clock.now())
+            yield from cutter.cut(text, tail)
+            position = cutter.position
+        if text.fault:
+            raise Error(text.fault)
+        yield _finished(source, position)
+
+    def _parquet(self, source: Source, text: Text, stack: ExitStack) -> Iterator[Segment]:
+        from pyarrow import parquet
+
+        name = source.name if source.stamp else str(stack.enter_context(spooled(self._home, text)))
+        opening = self._openings[source.name] = _whole_digest(name)
+        known = (each for each in self._candidates(source, opening) if each.opening)
+        position = replace(next(known, Position("", opening=opening)), path=source.name)
+        try:
+            file = parquet.ParquetFile(stack.enter_context(open_bytes(name)), pre_buffer=False)
+            done = position.lines
+            batches = file.iter_batches(TABLE_ROWS) if done < file.metadata.num_rows else ()
+            for batch in batches:
+                if fresh := batch.slice(min(done, len(batch))):
+                    yield (segment := table_segment(source, position, pa.table(fresh)))
+                    position = segment.position
+                done = max(0, done - len(batch))
+        except pa.ArrowException as error:
+            raise Error(f"it is not a whole Parquet file: {error}") from error
+        yield _finished(source, position)
+
+    def _candidates(self, source: Source, opening: list[str]) -> Iterator[Position]:
+        """The known logs that this source may be, the likeliest first.
+
+        Two files with the same text are two logs, unless one is named as a copy of the other.
+        """
+
+        def rank(known: Position) -> tuple[bool, bool, int]:
+            return (
+                known.path != source.name,
+                not _is_named_after(known.path, source.name),
+                -known.offset,
+            )
+
+        for known in sorted(self._known.opening_like(opening) if source.stamp else (), key=rank):
+            if _is_named_after(known.path, source.name) or not self._is_in_place(known):
+                yield known
+
+    def _is_in_place(self, known: Position) -> bool:
+        if known.path not in self._openings:
+            try:
+                with open_text(self._home, known.path, self._options) as text:
+                    head = text.peek(HEAD_BYTES)
+                is_parquet = head.startswith(b"PAR1")
+                found = _whole_digest(known.path) if is_parquet else positions.opening(head)
+                self._openings[known.path] = found
+            except (OSError, Error):
+                return False
+        return self._openings[known.path][: len(known.opening)] == known.opening
+
+
+def table_segment(source: Source, position: Position, table: Any) -> Segment:
+    after = replace(position, lines=position.lines + len(table))
+    return Segment(source, after, None, table, position.lines + 1, len(table))
+
+
+def _finished(source: Source, position: Position) -> Segment:
+    return Segment(source, replace(position, path=source.name, stamp=source.stamp), is_last=True)
+
+
+def _whole_digest(name: str) -> list[str]:
+    with open_bytes(name) as stream:
+        return [hashlib.file_digest(stream, "sha256").hexdigest()]  # type: ignore[arg-type]
+
+
+def _is_named_after(one: str, other: str) -> bool:
+    """Whether two paths are the same but for an ending such as .1 or .gz."""
+    short, long = sorted((one, other), key=len)
+    ending = long[len(short) :]
+    return long.startswith(short) and not ending[:1].isalnum() and os.sep not in ending
+
+
+def _verify(text: Text, known: Position) -> bytes | bool:
+    """If the text holds all that was loaded, read past that and give the tail's bytes.
+
+    Otherwise say whether it merely ended too soon.
+    """
+    data = b""
+    for mark in [*known.marks, *([known.tail.mark] if known.tail else [])]:
+        text.skip_to(mark.start)
+        data = text.read(mark.end - mark.start)
+        if positions.digest(data) != mark.digest:
+            return len(data) < mark.end - mark.start
+    return data if known.tail else b""
+
+
+def _is_early_copy(too_short: bool, known: Position, head: bytes, opening: list[str]) -> bool:
+    """Whether a file is a copy of a known log that was made before the log's last lines came."""
+    vouched_for = len(opening) == OPENING_LINES or (head.endswith(b"\n") and len(head) < HEAD_BYTES)
+    return too_short and vouched_for and len(known.opening) >= len(opening)

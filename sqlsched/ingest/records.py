@@ -1,0 +1,198 @@
+"""Parsed pieces as records: named values, with their event time."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from sqlsched.ingest.formats.base import Piece, Shape
+from sqlsched.ingest.limits import MAX_COLUMNS, MAX_NESTING
+from sqlsched.ingest.options import Options
+from sqlsched.ingest.times import find_time_column, time_expression
+from sqlsched.ingest.values import Calculator, Form, Values, unless_empty
+from stores.columns import TIME, find
+from stores.quoting import literal, timestamp
+from stores.spans import EARLIEST, LATEST
+
+Rejects = list[tuple[int, str]]  # line and reason
+
+
+@dataclass(frozen=True)
+class Fields:
+    members: Mapping[str, Values]
+    overflow: Any = None  # JSON members, without braces, that were not taken apart
+    exact_names: bool = True
+
+
+@dataclass(frozen=True)
+class Records:
+    lines: Any
+    fields: Fields
+    time: Any = None
+
+    def where(self, mask: Any) -> "Records":
+        def cut(array: Any) -> Any:
+            return None if array is None else array.filter(mask)
+
+        members = {k: replace(v, array=cut(v.array)) for k, v in self.fields.members.items()}
+        fields = replace(self.fields, members=members, overflow=cut(self.fields.overflow))
+        return Records(cut(self.lines), fields, cut(self.time))
+
+
+def unpack(
+    calculator: Calculator, piece: Piece, is_known: Callable[[str], bool]
+) -> tuple[Records, Rejects]:
+    table = piece.table
+    if piece.shape is Shape.PAIRS:
+        fields = _spread(
+            calculator, table["keys"], table["values"], Form.TEXT, is_known, MAX_COLUMNS
+        )
+        return Records(piece.lines, fields), []
+    if piece.shape is Shape.OBJECTS:
+        reasons = _json_faults(calculator, table["json"])
+        good = pc.is_null(reasons)
+        lines, why = (
+            array.filter(pc.not_equal(reasons, "")).to_pylist() for array in (piece.lines, reasons)
+        )
+        fields = object_fields(calculator, table["json"].filter(good), is_known, MAX_COLUMNS)
+        return Records(piece.lines.filter(good), fields), list(zip(lines, why, strict=True))
+    members: dict[str, Values] = {}
+    for name, array in zip(table.column_names, table.columns, strict=True):
+        while name in members:
+            name += "_"
+        members[name] = Values(array, Form.TEXT if name in piece.untyped else Form.TYPED)
+    return Records(piece.lines, Fields(members, None, piece.exact_names)), []
+
+
+def _json_faults(calculator: Calculator, texts: Any) -> Any:
+    """For each line why it is no record; '' for a blank one, and NULL for a good one."""
+    verdicts = calculator.query(
+        f"""SELECT CASE WHEN NOT json_valid(v)
+                THEN if(regexp_full_match(v, '\\s*'), '', 'the line is not valid JSON')
+                WHEN NOT regexp_matches(v, '^\\s*\\{{') THEN 'the line is not a JSON object' END,
+            CASE WHEN strlen(v) - strlen(replace(replace(v, '{{', ''), '[', '')) > {MAX_NESTING}
+                THEN regexp_replace(v, '"([^"\\\\]|\\\\.)*"|[^\\[\\]{{}}"]+', '', 'g') END
+            FROM t""",
+        v=texts,
+    )
+    reasons, brackets = verdicts.columns
+    deep = [each for each in pc.unique(brackets).to_pylist() if each and _depth(each) > MAX_NESTING]
+    too_deep = pc.is_in(brackets, pa.array(deep, brackets.type))
+    return pc.if_else(too_deep, f"the JSON is nested deeper than {MAX_NESTING} levels", reasons)
+
+
+def _depth(brackets: str) -> int:
+    return max(accumulate(1 if bracket in "[{" else -1 for bracket in brackets))
+
+
+def object_fields(
+    calculator: Calculator, objects: Any, is_known: Callable[[str], bool], room: int
+) -> Fields:
+    """The members of JSON objects: all known ones, and up to `room` others."""
+    lists = calculator.query(
+        "SELECT json_keys(v), json_extract(v, '$.*')::VARCHAR[] FROM t", v=objects
+    )
+    return _spread(calculator, *lists.columns, Form.JSON, is_known, room)
+
+
+def _spread(
+    calculator: Calculator,
+    keys: Any,
+    values: Any,
+    form: Form,
+    is_known: Callable[[str], bool],
+    room: int,
+) -> Fields:
+    """Lists of keys and values as columns. A key's later occurrences in one record overflow."""
+    found = [key for key in pc.unique(pc.list_flatten(keys)).to_pylist() if key.isprintable()]
+    new = set([key for key in found if not is_known(key)][:room])
+    names = [key for key in found if key in new or is_known(key)]
+    null, json = ("'null'", "vs[i]") if form is Form.JSON else ("NULL", "to_json(vs[i])")
+    places = ", ".join(f"list_position(ks, {literal(name)})" for name in names)
+    items = [f"nullif(vs[places[{n + 1}]], {null})" for n in range(len(names))]
+    overflow = f"""CASE WHEN len(ks) > list_count(places) THEN array_to_string([
+        to_json(ks[i]) || ':' || coalesce({json}, 'null')
+        for i in range(1, len(ks) + 1) if NOT list_contains(places, i)], ',') END"""
+    *columns, rest = calculator.query(
+        f"SELECT {', '.join([*items, overflow])} FROM (SELECT *, [{places}]::INT[] AS places FROM t)",
+        ks=keys,
+        vs=values,
+    ).columns
+    members = {name: Values(column, form) for name, column in zip(names, columns, strict=True)}
+    return Fields(members, unless_empty(rest))
+
+
+def time_column(batch: Iterable[Records], options: Options, usual: str | None) -> str:
+    """The name of the time column; `usual` is the one that earlier input had."""
+    names = dict.fromkeys(name for records in batch for name in records.fields.members)
+    if options.time_column or (usual in names and TIME not in names):
+        return str(options.time_column or usual)
+    return find_time_column(names)
+
+
+def with_time(calculator: Calculator, records: Records, name: str, options: Options) -> Records:
+    """The records with their time, which is NULL where it is missing or unreadable."""
+    members = records.fields.members
+    key = name if name in members else find(members, name)
+    top, _, path = name.partition(".")
+    if key:
+        values = members[key]
+    elif top in members:
+        pointer = literal("/" + path.replace(".", "/"))
+        json = calculator.as_json(members[top]).array
+        values = Values(calculator.column(f"v ->> {pointer}", v=json), Form.TEXT)
+    else:
+        values = Values(pa.chunked_array([pa.nulls(len(records.lines), pa.string())]))
+    type_ = calculator.type_of(values)
+    arrays, value = {"v": values.array}, values.text
+    if name.lower() == "time" and (date := find(members, "date")):
+        arrays["d"] = calculator.as_json(members[date]).array
+        is_clock = f"regexp_matches({value}::VARCHAR, '^\\d\\d?:\\d\\d')"
+        if calculator.column(f"bool_or({is_clock})", v=values.array)[0].as_py():
+            value, type_ = f"(d ->> '$') || ' ' || {value}", "VARCHAR"
+    time = time_expression("x", type_, options.time_format, calculator.zone)
+    times = calculator.query(
+        f"""SELECT CASE WHEN time >= {timestamp(EARLIEST)} AND time < {timestamp(LATEST)} THEN time END
+            FROM (SELECT {time} AS time FROM (SELECT {value} AS x FROM t))""",
+        **arrays,
+    )
+    return replace(records, time=times.column(0))
+
+
+def without(records: Records, name: str) -> Records:
+    members = dict(records.fields.members)
+    members.pop(name if name in members else find(members, name) or "", None)
+    return replace(records, fields=replace(records.fields, members=members))
+
+
+def drop_timeless(records: Records, name: str, options: Options) -> tuple[Records, Rejects]:
+    if not records.time.null_count:
+        return records, []
+    timeless = records.where(pc.is_null(records.time))
+    members = timeless.fields.members
+    key = find(members, name)
+    values = members[key].array.to_pylist() if key else [None] * len(timeless.lines)
+    missing = f"the record has no {name}; name the time column with --time-column or TIME_COLUMN"
+    reasons = (missing if value is None else _unreadable(str(value), options) for value in values)
+    rejects = list(zip(timeless.lines.to_pylist(), reasons, strict=True))
+    return records.where(pc.is_valid(records.time)), rejects
+
+
+def _unreadable(text: str, options: Options) -> str:
+    if options.time_format:
+        return f"the time does not fit the format '{options.time_format}'"
+    advice = "give its form with --time-format or TIME_FORMAT"
+    if date := re.match(
+        r'"?\d\d?([/.-])\d\d?\1(\d{4}|\d\d)\b( \d\d?:\d\d(:\d\d)?( [AP]M)?)?', text
+    ):
+        clock = (" %I:%M" if date[5] else " %H:%M") if date[3] else ""
+        rest = f"{'%Y' if len(date[2]) == 4 else '%y'}{clock}{':%S' * bool(date[4])}{' %p' * bool(date[5])}"
+        day_first, month_first = (
+            date[1].join([*order, rest]) for order in (("%d", "%m"), ("%m", "%d"))
+        )
+        return f"the date may have its day or its month first; {advice}: '{day_first}' or '{month_first}'"
+    return f"the time is in no known form; {advice}, such as '%d/%m/%Y %H:%M' or 'epoch'"

@@ -1,0 +1,49 @@
+"""What one ingest did."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+
+@dataclass(frozen=True)
+class IngestReport:
+    store: str
+    rows: int = 0
+    rejects: int = 0
+    start: datetime | None = None  # the time of the earliest row
+    end: datetime | None = None  # the time of the latest row
+    errors: tuple[str, ...] = ()  # one for each file that could not be loaded to its end
+    misfits: int = 0  # rows with a value in __extra__
+    filtered: int = 0  # records that the TRANSFORM left out
+    withheld: int = 0  # misfit values that were dropped because the TRANSFORM may mask them
+
+    def __add__(self, other: "IngestReport") -> "IngestReport":
+        times = [time for time in (self.start, self.end, other.start, other.end) if time]
+        return IngestReport(
+            self.store,
+            self.rows + other.rows,
+            self.rejects + other.rejects,
+            min(times, default=None),
+            max(times, default=None),
+            self.errors + other.errors,
+            self.misfits + other.misfits,
+            self.filtered + other.filtered,
+            self.withheld + other.withheld,
+        )
+
+    def __str__(self) -> str:
+        text = f"{self.store}: {_count(self.rows, 'row')}, {_count(self.rejects, 'reject')}"
+        if self.rejects:
+            text += " (see system.rejects)"
+        if self.start and self.end:
+            text += f", from {self.start:%Y-%m-%dT%H:%M:%SZ} to {self.end:%Y-%m-%dT%H:%M:%SZ}"
+        remarks = (
+            (self.misfits, "row", "with values in __extra__"),
+            (self.filtered, "record", "left out by the TRANSFORM"),
+            (self.withheld, "value", "dropped for fitting no column that the TRANSFORM reads"),
+            (len(self.errors), "file", "failed"),
+        )
+        return "; ".join([text, *(f"{_count(n, noun)} {what}" for n, noun, what in remarks if n)])
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,109 @@
+"""Runs of whole records, each with the position that loading it reaches."""
+
+import codecs
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sqlsched.ingest import positions
+from sqlsched.ingest.formats.base import Format, Oversize
+from sqlsched.ingest.limits import MAX_LINE_BYTES
+from sqlsched.ingest.positions import Mark, Position, Tail
+from sqlsched.ingest.sources import Source
+from sqlsched.ingest.text import HEAD_BYTES, Text
+
+
+@dataclass(frozen=True)
+class Segment:
+    source: Source
+    position: Position  # once this is loaded
+    format: Format | None = None
+    data: Any = b""  # lines for the format, or with no format an Arrow table
+    first_line: int = 1
+    lines: int = 0
+    tag: int | None = None  # set if this is the position's tail
+    undo: Tail | None = None  # to be taken back first
+    is_last: bool = False  # the source has been read to its end
+    is_urgent: bool = False  # more may be long in coming
+
+    @property
+    def size(self) -> int:
+        return len(self.data) if isinstance(self.data, bytes) else int(self.data.nbytes)
+
+
+@dataclass
+class Cutter:
+    """Cuts a text into segments at the ends of records."""
+
+    source: Source
+    position: Position
+    format: Format
+    opening: list[str]
+    now: float
+
+    def cut(self, text: Text, tail: bytes) -> Iterator[Segment]:
+        """`tail` is the text of the position's tail, which comes just before the unread text."""
+        carried = tail
+        if old := self.position.tail:
+            more = text.peek(HEAD_BYTES)
+            if self.format.continues(tail, more):
+                self.position = replace(self.position, tail=None)
+                yield Segment(self.source, self.position, undo=old)
+            else:
+                line_end = b"" if tail.endswith(b"\n") else text.read(more.find(b"\n") + 1)
+                self._advance(tail + line_end)
+                carried = b""
+        while not text.exhausted:
+            block = text.read(wanted := MAX_LINE_BYTES + 1 - len(carried))
+            data = carried + block
+            end = self.format.boundary(data)
+            if not end and len(data) > MAX_LINE_BYTES:
+                end = data.rfind(b"\n") + 1
+                if not end:
+                    yield self._skip_line(text, data)
+                    carried = b""
+                    continue
+            yield from self._segments(data[:end], len(block) < wanted and not text.exhausted)
+            carried = data[end:]
+        if carried.strip() and not text.fault and self.position.offset >= self.format.preamble:
+            yield self._tail(carried)
+
+    def _advance(self, data: bytes) -> Position:
+        before, after = self.position, self.position.past(data, data.count(b"\n"))
+        self.position = replace(
+            after, opening=self.opening[: after.lines], fields=self.format.fields
+        )
+        return before
+
+    def _segments(self, data: bytes, is_urgent: bool) -> Iterator[Segment]:
+        if (header := self.format.preamble - self.position.offset) > 0 and data:
+            self._advance(data[:header])
+            data = data[header:]
+        for self.format, section in self.format.sections(data) if data else ():
+            before = self._advance(section)
+            lines = self.position.lines - before.lines
+            section = section.removeprefix(codecs.BOM_UTF8)
+            yield Segment(
+                self.source, self.position, self.format, section, before.lines + 1, lines,
+                is_urgent=is_urgent,
+            )  # fmt: skip
+
+    def _tail(self, data: bytes) -> Segment:
+        start, tag = self.position.offset, secrets.randbits(62)
+        mark = Mark(start, start + len(data), positions.digest(data))
+        self.position = replace(self.position, tail=Tail(mark, tag, self.source.name, self.now))
+        data = data.removeprefix(codecs.BOM_UTF8).removesuffix(b"\n") + b"\n"
+        first, lines = self.position.lines + 1, data.count(b"\n")
+        return Segment(self.source, self.position, self.format, data, first, lines, tag)
+
+    def _skip_line(self, text: Text, data: bytes) -> Segment:
+        """Pass over a line that is too long to hold."""
+        start, line = data[:1000] + b"\n", self.position.lines + 1
+        while data and b"\n" not in data:
+            self._advance(data)
+            data = text.read(MAX_LINE_BYTES)
+        if end := data.find(b"\n") + 1:
+            self._advance(data[:end])
+        text.unread(data[end:])
+        return Segment(self.source, self.position, Oversize(), start, line, 1)

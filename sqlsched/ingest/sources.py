@@ -1,0 +1,87 @@
+"""The files that paths, globs, folders and URLs stand for."""
+
+import glob
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+from stores.errors import Error
+from stores.storage import filesystem, stamp
+
+STDIN = "-"
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # a real path, a URL or STDIN
+    written: float  # when it was last written to
+    size: int = 0
+    stamp: str | None = None  # changes with the content, but not the name; a pipe has none
+    renamed: int = 0  # also changes where a writer has put the old stamp back
+
+    @property
+    def version(self) -> str:
+        return f"{self.stamp}:{self.renamed}"
+
+
+def open_bytes(name: str) -> AbstractContextManager[IO[bytes]]:
+    if name == STDIN:
+        return nullcontext(sys.stdin.buffer)
+    if "://" in name:
+        opened: IO[bytes] = filesystem(name).open(name, "rb")
+        return opened
+    return Path(name).open("rb")
+
+
+def expand(pattern: str, now: float, workspace: Path) -> list[Source]:
+    """The files that match. A folder stands for all below it, except hidden ones."""
+    if pattern == STDIN:
+        return [Source(STDIN, now)]
+    if "://" not in pattern:
+        own = f"{workspace.resolve()}/"
+        return [each for each in _local(pattern, now) if not each.name.startswith(own)]
+    try:
+        return list(_remote(pattern, now))
+    except Exception as error:  # each fsspec backend has errors of its own
+        raise Error(str(error)) from error
+
+
+def _local(pattern: str, now: float) -> Iterator[Source]:
+    pattern = str(Path(pattern).expanduser()) if pattern.startswith("~/") else pattern
+    for path in [pattern] if os.path.lexists(pattern) else _glob(pattern):
+        if Path(path).is_fifo():
+            yield Source(path, now)
+            continue
+        for file in _glob(f"{glob.escape(path)}/**") if Path(path).is_dir() else [path]:
+            try:
+                info = Path(file).stat()
+            except FileNotFoundError:  # rotated away just now, or a dangling link
+                continue
+            if stat.S_ISREG(info.st_mode):
+                mark = f"{info.st_size}:{info.st_mtime_ns}:{info.st_ino}"
+                name = os.path.realpath(file)
+                yield Source(name, info.st_mtime, info.st_size, mark, info.st_ctime_ns)
+
+
+def _glob(pattern: str) -> list[str]:
+    return glob.glob(pattern, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
+
+
+def _remote(url: str, now: float) -> Iterator[Source]:
+    system = filesystem(url)
+    system.invalidate_cache()
+    for path, info in system.glob(url, detail=True).items():
+        below = system.find(path, detail=True) if info["type"] == "directory" else {path: info}
+        for name, file in below.items():
+            written = _written(file) or now
+            yield Source(system.unstrip_protocol(name), written, file["size"] or 0, stamp(file))
+
+
+def _written(info: dict[str, Any]) -> float | None:
+    time = info.get("mtime") or info.get("LastModified") or info.get("created")
+    return time if isinstance(time, float | int) else getattr(time, "timestamp", lambda: None)()

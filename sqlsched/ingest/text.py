@@ -1,0 +1,150 @@
+"""A source's bytes, decompressed, with look-ahead."""
+
+import codecs
+import glob
+import io
+import re
+import select
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from sqlsched.home import Home
+from sqlsched.ingest.options import Options
+from sqlsched.ingest.sources import open_bytes
+from stores.errors import Error, QueryError
+from stores.quoting import literal
+
+HEAD_BYTES = 1 << 17
+PIPE_PATIENCE_SECONDS = 2.0
+_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
+# An array of objects, or objects that are spread over lines.
+_DOCUMENT = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:(\[)\s*(?:\{\s*["}]|\]\s*$)|\{\s*\n)')
+
+
+class Text(io.IOBase):
+    """A stream that gives what it can before it breaks, and then keeps the reason in `fault`."""
+
+    def __init__(self, stream: Any, piece: int | None = None) -> None:
+        self.fault: str | None = None
+        self.ended = False
+        self._stream = stream
+        self._piece = piece  # a failing read gives nothing, so a fragile stream is read in pieces
+        self._ahead = b""
+        self._offset = 0
+
+    def peek(self, size: int) -> bytes:
+        self._ahead += self._pull(size - len(self._ahead))
+        return self._ahead[:size]
+
+    def read(self, size: int) -> bytes:
+        data = self._ahead[:size] + self._pull(size - len(self._ahead))
+        self._ahead = self._ahead[size:]
+        self._offset += len(data)
+        return data
+
+    def unread(self, data: bytes) -> None:
+        self._ahead = data + self._ahead
+        self._offset -= len(data)
+
+    def skip_to(self, offset: int) -> None:
+        if not self._piece and offset > self._offset + len(self._ahead):
+            self._offset, self._ahead = self._stream.seek(offset), b""
+        while self._offset < offset and self.read(min(offset - self._offset, 1 << 22)):
+            pass
+
+    @property
+    def exhausted(self) -> bool:
+        return self.ended and not self._ahead
+
+    def _pull(self, size: int) -> bytes:
+        pieces = []
+        deadline = time.monotonic() + PIPE_PATIENCE_SECONDS
+        while size > 0 and not self.ended:
+            try:
+                piece = self._next(size, deadline if pieces or self._ahead else None)
+            except UnicodeError as error:
+                piece, self.fault = b"", f"{error}; check --encoding or ENCODING"
+            except OSError as error:
+                piece, self.fault = b"", f"{error}; ingest the file again once it is whole"
+            if piece is None:
+                break
+            self.ended = not piece
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
+
+    def _next(self, size: int, deadline: float | None) -> bytes | None:
+        data: bytes = self._stream.read(min(size, self._piece or size))
+        return data
+
+
+class Pipe(Text):
+    """Gives what has come so far when more is slow to come, so that `tail -f` can feed it."""
+
+    def _next(self, size: int, deadline: float | None) -> bytes | None:
+        if deadline is not None:
+            left = deadline - time.monotonic()
+            if left <= 0 or not select.select([self._stream], [], [], left)[0]:
+                return None
+        data: bytes = self._stream.read1(size)
+        return data
+
+
+@contextmanager
+def open_text(home: Home, name: str, options: Options) -> Iterator[Text]:
+    with ExitStack() as stack:
+        stream = stack.enter_context(open_bytes(name))
+        text = Text(stream) if stream.seekable() else Pipe(stream, HEAD_BYTES)
+        for magic, compression in _COMPRESSIONS.items():
+            if text.peek(8).startswith(magic):
+                text = Text(
+                    pa.CompressedInputStream(pa.PythonFile(text, "r"), compression), 1 << 18
+                )
+        if options.line_encoding != options.encoding:
+            recoded = pa.transcoding_input_stream(
+                pa.PythonFile(text, "r"), options.encoding, "utf-8"
+            )
+            text = Text(recoded, HEAD_BYTES)
+        document = options.format in (None, "json") and _DOCUMENT.match(text.peek(HEAD_BYTES))
+        if document and not options.pattern:
+            lines = stack.enter_context(_as_lines(home, text, is_array=bool(document[1])))
+            text = Text(stack.enter_context(lines.open("rb")))
+        yield text
+
+
+@contextmanager
+def spooled(home: Home, text: Text) -> Iterator[Path]:
+    """The rest of the text as a scratch file."""
+    with tempfile.TemporaryDirectory(dir=home.catalog.owner.folder) as folder:
+        path = Path(folder, "input")
+        with path.open("wb") as copy:
+            shutil.copyfileobj(text, copy, 1 << 22)  # type: ignore[misc]
+        if text.fault:
+            raise Error(text.fault)
+        yield path
+
+
+@contextmanager
+def _as_lines(home: Home, text: Text, is_array: bool) -> Iterator[Path]:
+    """A JSON document's objects, one a line."""
+    if text.peek(3) == codecs.BOM_UTF8:
+        text.read(3)
+    with spooled(home, text) as path:
+        lines, form = path.with_name("lines"), "array" if is_array else "unstructured"
+        try:
+            with home.database() as database:
+                database.run(f"""
+                    COPY (SELECT json(json) FROM read_json_objects(
+                            {literal(glob.escape(str(path)))}, format = '{form}'))
+                    TO {literal(str(lines))} (FORMAT csv, HEADER false, QUOTE '', ESCAPE '')""")
+        except QueryError as error:
+            cause = str(error).replace(f' in file "{path}"', "").splitlines()[0]
+            raise Error(f"the JSON document is broken, unfinished or not UTF-8: {cause}") from error
+        yield lines

@@ -18,6 +18,7 @@ from sqlsched.cli.common import (
     tell,
 )
 from sqlsched.cli.demo import demo
+from sqlsched.cli.ingest import ingest
 
 if TYPE_CHECKING:
     from sqlsched.workspace import Workspace
@@ -37,6 +38,7 @@ def cli(home: str | None) -> None:
 
 
 cli.add_command(demo)
+cli.add_command(ingest)
 
 
 @cli.command()

@@ -69,7 +69,7 @@ class Fitter:
             array, type_ = table[name], self.columns.get(name)
             if type_ == "VARCHAR" and self.calculator.type_of(Values(array)) == type_:
                 table = table.set_column(index, name, array.cast(pa.string()))
-            elif name not in _RESERVED and not array.type == _ARROW.get(str(type_)):
+            elif name not in _RESERVED and array.type != _ARROW.get(str(type_)):
                 cast = self.calculator.column(f"CAST(v AS {type_})", v=array)
                 table = table.set_column(index, name, cast)
         return table
@@ -176,7 +176,8 @@ class Fitter:
             return Fitted(None, current, misfits)
         # Every field is there, since DuckDB casts between structs only if they share one.
         items = ", ".join(
-            f"{identifier(name)} := CAST({f'v{n}' if arrays.get(name) is not None else 'NULL'} AS {type_})"
+            f"{identifier(name)} := "
+            f"CAST({f'v{n}' if arrays.get(name) is not None else 'NULL'} AS {type_})"
             for n, (name, type_) in enumerate(types.items())
         )
         given = {

@@ -88,7 +88,7 @@ class Position:
     @classmethod
     def load(cls, record: dict[str, Any]) -> "Position":
         marks, tail = [Mark(*mark) for mark in record["marks"]], record["tail"]
-        return cls(**record | {"marks": marks, "tail": tail and Tail(Mark(*tail[0]), *tail[1:])})
+        return replace(cls(**record), marks=marks, tail=tail and Tail(Mark(*tail[0]), *tail[1:]))
 
 
 class Positions:

@@ -143,7 +143,7 @@ def _finished(source: Source, position: Position) -> Segment:
 
 def _whole_digest(name: str) -> list[str]:
     with open_bytes(name) as stream:
-        return [hashlib.file_digest(stream, "sha256").hexdigest()]  # type: ignore[arg-type]
+        return [hashlib.file_digest(stream, "sha256").hexdigest()]  # type: ignore[call-overload]
 
 
 def _is_named_after(one: str, other: str) -> bool:

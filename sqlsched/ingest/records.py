@@ -93,10 +93,10 @@ def object_fields(
     calculator: Calculator, objects: Any, is_known: Callable[[str], bool], room: int
 ) -> Fields:
     """The members of JSON objects: all known ones, and up to `room` others."""
-    lists = calculator.query(
+    keys, values = calculator.query(
         "SELECT json_keys(v), json_extract(v, '$.*')::VARCHAR[] FROM t", v=objects
-    )
-    return _spread(calculator, *lists.columns, Form.JSON, is_known, room)
+    ).columns
+    return _spread(calculator, keys, values, Form.JSON, is_known, room)
 
 
 def _spread(
@@ -118,7 +118,8 @@ def _spread(
         to_json(ks[i]) || ':' || coalesce({json}, 'null')
         for i in range(1, len(ks) + 1) if NOT list_contains(places, i)], ',') END"""
     *columns, rest = calculator.query(
-        f"SELECT {', '.join([*items, overflow])} FROM (SELECT *, [{places}]::INT[] AS places FROM t)",
+        f"SELECT {', '.join([*items, overflow])} "
+        f"FROM (SELECT *, [{places}]::INT[] AS places FROM t)",
         ks=keys,
         vs=values,
     ).columns
@@ -156,7 +157,8 @@ def with_time(calculator: Calculator, records: Records, name: str, options: Opti
             value, type_ = f"(d ->> '$') || ' ' || {value}", "VARCHAR"
     time = time_expression("x", type_, options.time_format, calculator.zone)
     times = calculator.query(
-        f"""SELECT CASE WHEN time >= {timestamp(EARLIEST)} AND time < {timestamp(LATEST)} THEN time END
+        f"""SELECT CASE WHEN time >= {timestamp(EARLIEST)} AND time < {timestamp(LATEST)}
+                THEN time END
             FROM (SELECT {time} AS time FROM (SELECT {value} AS x FROM t))""",
         **arrays,
     )
@@ -190,9 +192,11 @@ def _unreadable(text: str, options: Options) -> str:
         r'"?\d\d?([/.-])\d\d?\1(\d{4}|\d\d)\b( \d\d?:\d\d(:\d\d)?( [AP]M)?)?', text
     ):
         clock = (" %I:%M" if date[5] else " %H:%M") if date[3] else ""
-        rest = f"{'%Y' if len(date[2]) == 4 else '%y'}{clock}{':%S' * bool(date[4])}{' %p' * bool(date[5])}"
+        rest = f"{'%Y' if len(date[2]) == 4 else '%y'}{clock}"
+        rest += f"{':%S' * bool(date[4])}{' %p' * bool(date[5])}"
         day_first, month_first = (
             date[1].join([*order, rest]) for order in (("%d", "%m"), ("%m", "%d"))
         )
-        return f"the date may have its day or its month first; {advice}: '{day_first}' or '{month_first}'"
+        choice = f"'{day_first}' or '{month_first}'"
+        return f"the date may have its day or its month first; {advice}: {choice}"
     return f"the time is in no known form; {advice}, such as '%d/%m/%Y %H:%M' or 'epoch'"

@@ -80,7 +80,8 @@ class Cutter:
         if (header := self.format.preamble - self.position.offset) > 0 and data:
             self._advance(data[:header])
             data = data[header:]
-        for self.format, section in self.format.sections(data) if data else ():
+        for form, section in self.format.sections(data) if data else ():
+            self.format = form
             before = self._advance(section)
             lines = self.position.lines - before.lines
             section = section.removeprefix(codecs.BOM_UTF8)

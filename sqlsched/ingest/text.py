@@ -2,7 +2,6 @@
 
 import codecs
 import glob
-import io
 import re
 import select
 import shutil
@@ -28,8 +27,10 @@ _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "
 _DOCUMENT = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:(\[)\s*(?:\{\s*["}]|\]\s*$)|\{\s*\n)')
 
 
-class Text(io.IOBase):
+class Text:
     """A stream that gives what it can before it breaks, and then keeps the reason in `fault`."""
+
+    closed = False  # Arrow asks
 
     def __init__(self, stream: Any, piece: int | None = None) -> None:
         self.fault: str | None = None
@@ -49,6 +50,9 @@ class Text(io.IOBase):
         self._offset += len(data)
         return data
 
+    def close(self) -> None:
+        """Arrow calls this, but the stream is closed by whoever opened it."""
+
     def unread(self, data: bytes) -> None:
         self._ahead = data + self._ahead
         self._offset -= len(data)
@@ -64,7 +68,7 @@ class Text(io.IOBase):
         return self.ended and not self._ahead
 
     def _pull(self, size: int) -> bytes:
-        pieces = []
+        pieces: list[bytes] = []
         deadline = time.monotonic() + PIPE_PATIENCE_SECONDS
         while size > 0 and not self.ended:
             try:
@@ -125,7 +129,7 @@ def spooled(home: Home, text: Text) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=home.catalog.owner.folder) as folder:
         path = Path(folder, "input")
         with path.open("wb") as copy:
-            shutil.copyfileobj(text, copy, 1 << 22)  # type: ignore[misc]
+            shutil.copyfileobj(text, copy, 1 << 22)
         if text.fault:
             raise Error(text.fault)
         yield path

@@ -101,7 +101,8 @@ class Transform:
                 return self.calculator.table(query.replace("\0", name, 1)).sort_by(LINE)
         except QueryError as error:
             # The rest of the message may quote a value that was to be masked.
-            reason = f"the TRANSFORM failed ({str(error).partition(':')[0]}); TRY() turns such a failure into NULL"
+            kind = str(error).partition(":")[0]
+            reason = f"the TRANSFORM failed ({kind}); TRY() turns such a failure into NULL"
             if isinstance(error, BindError) or not len(table) or len(rejects) >= MAX_FAILURES:
                 raise Error(reason) from error
         if len(table) == 1:

@@ -95,7 +95,8 @@ COMBINED = ServerLog(
 
 _ALB_FIRST = (
     rf"(?P<type>https?|h2|grpcs|wss?) (?P<{TIME}>[^ ]+) (?P<elb>[^ ]+) "
-    r"(?P<client_ip>[^ ]+):(?P<client_port>[0-9]+) (?:(?P<target_ip>[^ ]+):(?P<target_port>[0-9]+)|-) "
+    r"(?P<client_ip>[^ ]+):(?P<client_port>[0-9]+) "
+    r"(?:(?P<target_ip>[^ ]+):(?P<target_port>[0-9]+)|-) "
     r"(?P<request_processing_time>[^ ]+) (?P<target_processing_time>[^ ]+) "
     r"(?P<response_processing_time>[^ ]+) (?P<status>[0-9]{1,3}|-) (?P<target_status>[^ ]+) "
     r"(?P<received_bytes>[0-9]+) (?P<bytes>[0-9]{1,18}) "

@@ -38,14 +38,13 @@ class Report:
 
 
 def describe(job: str, settled: Settled) -> Iterator[str]:
-    if settled.succeeded:
-        yield f"{job}: {counted(settled.succeeded, 'window')} succeeded, {counted(settled.rows, 'row')} written"
-    if settled.kept:
-        yield f"{job}: {counted(settled.kept, 'window')} not run again, as source rows have expired; the results stand"
-    if settled.skipped:
-        yield f"{job}: {counted(settled.skipped, 'window')} SKIPPED, as source rows have expired"
-    if settled.failed:
-        yield f"{job}: {counted(len(settled.failed), 'window')} FAILED; fix the cause, then `sqlsched retry {job}`"
+    outcomes = {
+        f"succeeded, {counted(settled.rows, 'row')} written": settled.succeeded,
+        "not run again, as source rows have expired; the results stand": settled.kept,
+        "SKIPPED, as source rows have expired": settled.skipped,
+        f"FAILED; fix the cause, then `sqlsched retry {job}`": len(settled.failed),
+    }
+    yield from (f"{job}: {counted(n, 'window')} {what}" for what, n in outcomes.items() if n)
     for run, message in settled.failed[:MAX_LISTED_FAILURES]:
         yield f"  {format_span(run.start, run.end)}: {message}"
 

@@ -73,20 +73,16 @@ class Runner(Generic[T]):
                 return describing.show(self.home, registry, statement)
             found = describing.find(registry, statement)
         if found.kind == "view":
-            with querying(self.home, Text.whole(f"FROM {identifier(found.name)}"), {}) as (
-                db,
-                sql,
-                _,
-            ):
-                return describing.describe(found, dict(db.describe(sql)))
-        return describing.describe(
-            found, {} if found.kind == "job" else registry.stores[found.key].columns
-        )
+            everything = Text.whole(f"FROM {identifier(found.name)}")
+            with querying(self.home, everything, {}) as (database, sql, _):
+                return describing.describe(found, dict(database.describe(sql)))
+        columns = {} if found.kind == "job" else registry.stores[found.key].columns
+        return describing.describe(found, columns)
 
     def _define(
         self,
         script: Sequence[s.Definitional],
-        then: Callable[[Registry, Definition], None] | None = None,
+        then: Callable[[Registry, Definition], None] = lambda _registry, _definition: None,
     ) -> None:
         from sqlsched.editing.apply import apply
         from sqlsched.editing.edit import Edit
@@ -98,7 +94,7 @@ class Runner(Generic[T]):
                 edit = Edit(home, Registry(txn), database, home.clock.now())
                 defined = [found for each in script if (found := apply(edit, each))]
                 if agreed or not edit.losses:
-                    for definition in defined if then else ():
+                    for definition in defined:
                         then(edit.registry, definition)
                     break
                 txn.rollback()  # no one waits for the catalog while the user thinks
@@ -155,8 +151,9 @@ class Runner(Generic[T]):
 
 def _stands_with_others(statement: s.Statement) -> bool:
     """A store that is filled by a query may take long, and so has a transaction of its own."""
-    filled = isinstance(statement, s.Create) and statement.kind in ("logstore", "table")
-    return isinstance(statement, s.Definitional) and not (filled and getattr(statement, "query"))  # noqa: B009
+    if isinstance(statement, s.Create) and statement.kind in ("logstore", "table"):
+        return statement.query is None
+    return isinstance(statement, s.Definitional)
 
 
 def _discard(database: Database, sql: str) -> None:

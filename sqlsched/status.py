@@ -1,5 +1,6 @@
 """How jobs and stores stand: what is late, what has failed, and what holds retention back."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import chain
@@ -12,6 +13,7 @@ from sqlsched.home import Home
 from sqlsched.jobs import coverage, owed, runs
 from sqlsched.jobs.job import Job, load_jobs
 from sqlsched.jobs.runs import FAILED, RUNNING, RUNS, SKIPPED, STARTING, SUCCEEDED
+from sqlsched.planning import Scheduled
 from sqlsched.querying.system import store_sizes
 from sqlsched.timing.moments import to_datetime
 from stores import files
@@ -110,11 +112,8 @@ def _job_status(txn: Transaction, job: Job, now: float) -> JobStatus:
     late, unplanned = owed.late(txn, job, ledger), owed.due(txn, job, ledger, horizon, owed.PAGE)
     stale = (run for run in late.stale if run.status == SUCCEEDED)
     waiting = runs.in_state(txn, ledger, [STARTING, RUNNING])
-    pending = [
-        window
-        for window in chain(waiting, stale, late.new, unplanned.past, unplanned.live)
-        if window.scheduled <= horizon
-    ]
+    owing: Iterable[Scheduled] = chain(waiting, stale, late.new, unplanned.past, unplanned.live)
+    pending = [window for window in owing if window.scheduled <= horizon]
     oldest = min((window.scheduled for window in pending), default=None)
     coming = next(owed.upcoming(job, ledger, horizon), None)
     failure = (
@@ -122,13 +121,10 @@ def _job_status(txn: Transaction, job: Job, now: float) -> JobStatus:
     )
     awaited = owed.awaited(txn, job, now) if pending else {}
     late_rows = sum(t[1] for t in totals.values()) + sum(series.late_rows for series in folded)
+    state = "STARTED" if coming or pending else "ENDED"
     return JobStatus(
         name=job.name,
-        state="SUSPENDED"
-        if job.definition.suspended
-        else "STARTED"
-        if coming or pending
-        else "ENDED",
+        state="SUSPENDED" if job.definition.suspended else state,
         lag_seconds=0 if oldest is None else now - job.timing.delay - oldest,
         done_to=_time(totals[SUCCEEDED][3] if SUCCEEDED in totals else None),
         next_due=_time(coming.scheduled + job.timing.delay if coming else None),

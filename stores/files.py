@@ -10,7 +10,7 @@ from stores import tables
 from stores.catalog import Transaction
 from stores.columns import Columns
 from stores.occupancy import Histogram, Seconds
-from stores.spans import Span, Spans
+from stores.spans import Spans
 from stores.store import Store, every
 
 _FILES = tables.files
@@ -133,15 +133,6 @@ def seconds_of(txn: Transaction, file: DataFile) -> Seconds:
 def row_count(txn: Transaction, store: Store) -> int:
     query = select(func.sum(_FILES.c.rows)).where(_IN_STORE)
     return int(txn.scalar(query, {"store_id": store.id}) or 0)
-
-
-def estimate_rows(files: Iterable[DataFile], span: Span) -> float:
-    """About how many rows lie in a span, if each file's are spread evenly."""
-    return sum(
-        file.rows * overlap / (file.end - file.start)
-        for file in files
-        if (overlap := min(file.end, span.end) - max(file.start, span.start)) > 0
-    )
 
 
 def layout_with_id(txn: Transaction, layout_id: int) -> Layout:

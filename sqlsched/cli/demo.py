@@ -24,7 +24,8 @@ SELECT date_trunc('hour', now()) - to_milliseconds(n * 500 + 1) AS __time__,
 FROM range(518400) AS numbers(n)"""
 JOB = """CREATE JOB errors_5m SOURCE = access SCHEDULE = '5 minutes' DELAY = '30 seconds'
 AS SELECT path, count(*) AS hits, count_if(status >= 500) AS errors FROM log GROUP BY path"""
-QUESTION = """SELECT date_trunc('hour', __time__) AS hour, path, sum(hits) AS hits, sum(errors) AS errors
+QUESTION = """SELECT date_trunc('hour', __time__) AS hour, path,
+       sum(hits) AS hits, sum(errors) AS errors
 FROM errors_5m GROUP BY ALL ORDER BY errors DESC LIMIT 5"""
 NEXT = ("status", "instances errors_5m", "explain errors_5m", 'sql "FROM errors_5m LIMIT 10"')
 

@@ -121,7 +121,7 @@ def serve(workspace: "Workspace") -> None:
 @click.option("--dry-run", is_flag=True, help="List the windows; ingest and compute nothing.")
 @pass_workspace
 def backfill(
-    workspace: "Workspace", name: str, start: str | None, end: str | None, **flags: bool
+    workspace: "Workspace", /, name: str, start: str | None, end: str | None, **flags: bool
 ) -> None:
     """Ingest, then compute a job's past windows.
 
@@ -201,7 +201,8 @@ def instances(
         workspace.show(workspace.list_instances(name, status, limit), output.write)
         return
     found = workspace.list_instances(name, status, limit or LISTED_INSTANCES)
-    shown = "status, scheduled_time, window_start, window_end, attempts, rows_written, coalesce(error, '') AS error"
+    shown = """status, scheduled_time, window_start, window_end, attempts, rows_written,
+               coalesce(error, '') AS error"""
     workspace.show(
         found, lambda database, rows: output.write(database, f"SELECT {shown} FROM ({rows})")
     )

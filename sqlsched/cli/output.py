@@ -66,7 +66,8 @@ class Output:
             return f"CASE WHEN isfinite({value}) THEN {value} END" if is_float else value
         if self.format == "csv" and (type_ == "VARCHAR" or type_.startswith("ENUM")):
             # A spreadsheet would run a cell that starts like a formula.
-            risky = rf"regexp_matches({value}, '^[=@+\-\t\r]') AND NOT regexp_full_match({value}, '[+-][\d.]*')"
+            risky = rf"""regexp_matches({value}, '^[=@+\-\t\r]')
+                         AND NOT regexp_full_match({value}, '[+-][\d.]*')"""
             return f"CASE WHEN {risky} THEN '''' || {value} ELSE {value} END"
         return f"CAST({value} AS VARCHAR)" if self.format == "table" else value
 
@@ -84,8 +85,8 @@ class Output:
     @contextmanager
     def _opened(self) -> Iterator[BinaryIO]:
         if self.path is None:
-            yield (stdout := click.get_binary_stream("stdout"))
-            stdout.flush()
+            yield sys.stdout.buffer
+            sys.stdout.flush()
         else:
             with self.path.open("wb") as file:
                 yield file

@@ -15,17 +15,8 @@ SHOWN_RANGES = 3
 
 def lines(status: Status) -> Iterator[str]:
     if status.jobs:
-        header = [
-            "job",
-            "state",
-            "lag",
-            "done to",
-            "succeeded",
-            "pending",
-            "failed",
-            "skipped",
-            "late rows",
-        ]
+        counts = "succeeded", "pending", "failed", "skipped", "late rows"
+        header = ["job", "state", "lag", "done to", *counts]
         yield from table(header, map(_job_row, status.jobs), [False] * 4 + [True] * 5)
         yield ""
     rows = [
@@ -63,7 +54,8 @@ def _age(seconds: float | None) -> str:
 
 def _notes(job: JobStatus) -> Iterator[str]:
     if job.failed:
-        yield f"{counted(job.failed, 'window')} FAILED (`sqlsched retry {job.name}`): {job.last_error}"
+        remedy = f"`sqlsched retry {job.name}`"
+        yield f"{counted(job.failed, 'window')} FAILED ({remedy}): {job.last_error}"
     if job.waiting_for:
         yield f"waits for {', '.join(job.waiting_for)}"
     if job.late_rows:
@@ -73,4 +65,5 @@ def _notes(job: JobStatus) -> Iterator[str]:
     if job.older_sql:
         spans = [format_span(a.timestamp(), b.timestamp()) for a, b in job.older_sql[:SHOWN_RANGES]]
         more = ["..."] * (len(job.older_sql) > SHOWN_RANGES)
-        yield f"built by older SQL: {', '.join(spans + more)} (`sqlsched backfill {job.name} --rerun`)"
+        remedy = f"`sqlsched backfill {job.name} --rerun`"
+        yield f"built by older SQL: {', '.join(spans + more)} ({remedy})"

@@ -1,4 +1,4 @@
-"""Date functions that are right in every zone, fast, and tied to the window rather than the clock."""
+"""Date functions that are right in every zone, fast, and tied to the window, not the clock."""
 
 import re
 from collections.abc import Callable, Collection

@@ -82,7 +82,7 @@ def _write_out(database: Database, table: Node, view: Resolved, into: Resolved) 
     into.system |= view.system
     subquery = tree.parse(database, "FROM (SELECT 1)")["from_table"]
     subquery["subquery"]["node"] = view.tree
-    kept = {key: table[key] for key in ("sample", "column_name_alias") if key in table}
+    kept: Node = {key: table[key] for key in ("sample", "column_name_alias") if key in table}
     kept["alias"] = table["alias"] or table["table_name"]
     table.clear()
     table.update(subquery | kept)

@@ -34,7 +34,8 @@ def filter_span(database: Database, condition: Node | None, alias: str) -> Span:
             [alias.lower(), TIME],
         )
 
-    lower, upper = [], []
+    lower: list[Node] = []
+    upper: list[Node] = []
     for term in conjuncts(condition):
         if term["type"] == "COMPARE_BETWEEN" and is_time(term["input"]):
             lower, upper = [*lower, term["lower"]], [*upper, term["upper"]]

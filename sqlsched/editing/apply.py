@@ -28,8 +28,8 @@ def apply(edit: Edit, statement: Definitional) -> Definition | None:
     with statement.name.blamed():
         old = edit.registry.get(KINDS[statement.kind].space, name)
         if isinstance(statement, Create):
-            given = {"columns": statement.columns, "query": statement.query}
-            return _create(replace(edit, settings=statement.settings, **given), statement, old)
+            edit = replace(edit, settings=statement.settings, query=statement.query)
+            return _create(replace(edit, columns=statement.columns), statement, old)
         if old is None and statement.if_exists:
             return None
         old = edit.registry.require(name, statement.kind)

@@ -50,7 +50,7 @@ class Numbering:
         starts = [each.start - self.origin for each in windows]
         ends = [each.end - self.origin for each in windows]
         buckets = f"""
-            SELECT *, unnest(range(__low // {self.step}, (__high - 1) // {self.step} + 1)) AS __bucket
+            SELECT *, unnest(range(__low // {self.step}, (__high - 1) // {self.step} + 1)) __bucket
             FROM (SELECT unnest(range({len(windows)})) AS __number,
                          unnest({integers(starts)}) AS __low, unnest({integers(ends)}) AS __high)"""
         matches = f"{bucket} = __bucket"

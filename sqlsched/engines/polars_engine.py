@@ -1,4 +1,4 @@
-"""A window's SQL, or a Python handler, on Polars. Stores are still read through the one read path."""
+"""A window's SQL, or a Python handler, on Polars. Stores are read through the one read path."""
 
 import importlib
 import inspect

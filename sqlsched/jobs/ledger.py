@@ -1,4 +1,4 @@
-"""How far a job has been planned. A ledger belongs to the job's name and outlives its definition."""
+"""How far a job has been planned. A ledger belongs to a name, and outlives the definition."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -54,7 +54,7 @@ def reread(txn: Transaction, ledger: Ledger) -> Ledger | None:
 
 
 def create(txn: Transaction, **values: Any) -> Ledger:
-    return Ledger(*txn.execute(insert(_LEDGERS).returning(_LEDGERS), values).one())
+    return Ledger(**txn.execute(insert(_LEDGERS).returning(_LEDGERS), values).one()._asdict())
 
 
 def change(txn: Transaction, ledger: Ledger, **values: Any) -> Ledger:

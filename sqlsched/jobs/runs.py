@@ -59,7 +59,7 @@ _SET_ROWS_WRITTEN = _ONE.values(rows_written=bindparam("amount"))
 
 def overlapping(txn: Transaction, ledger: Ledger, spans: Spans) -> list[Run]:
     """The recorded windows that overlap `spans`, folded ones too, by their ends."""
-    found = {}
+    found: dict[int, Run] = {}
     for low, high in spans if len(spans) <= MAX_SEARCHES else [spans.hull]:
         bounds = {"of": ledger.id, "low": low, "high": high, "far": high + ledger.longest}
         found |= {row.number: Run(*row) for row in txn.execute(_OVERLAPPING, bounds)}
@@ -91,7 +91,7 @@ def queue(
     for is_live, query in order:
         given = {"of": ledger.id, "state": STARTING, "is_live": is_live, "due": horizon}
         with txn.execute(query, given) as rows:
-            yield from (Run(*row) for row in rows)
+            yield from map(Run._make, rows)
 
 
 def last_scheduled(txn: Transaction, ledger: Ledger) -> int:

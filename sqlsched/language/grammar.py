@@ -112,12 +112,11 @@ def _fields(text: Text, part: Tree[Token]) -> dict[str, Any]:
 
 def _settings(text: Text, tree: Tree[Token]) -> dict[str, Setting]:
     settings = {}
-    for node in tree.iter_subtrees_topdown():
-        if node.data == "setting":
-            setting = Setting(*(_of(text, child) for child in node.children))
-            if (key := str(setting.name).upper()) in settings:
-                raise setting.name.error(f"{key} is given twice")
-            settings[key] = setting
+    for node in tree.find_data("setting"):
+        setting = Setting(*(_of(text, child) for child in node.children))
+        if (key := str(setting.name).upper()) in settings:
+            raise setting.name.error(f"{key} is given twice")
+        settings[key] = setting
     return settings
 
 

@@ -49,7 +49,8 @@ def _files(home: Home, registry: Registry) -> Rows:
     query = select(_STORES.name, _FILES.path, own, _FILES.rows, _FILES.bytes, timed)
     query = query.add_columns(_FILES.start, _FILES.end, _FILES.added_in)
     query = query.where(_FILES.store == _STORES.id, LIVE).order_by(_STORES.key, _FILES.start)
-    for store, path, own, rows, size, timed, start, end, added in registry.txn.execute(query):
+    found: Rows = registry.txn.execute(query)
+    for store, path, own, rows, size, timed, start, end, added in found:
         url = f"{home.storage.root}/{path}" if own else path
         yield store, url, rows, size, *((start, end) if timed else (None, None)), added
 
@@ -76,7 +77,7 @@ def _instances(
     instance_id = cast(_RUNS.ledger, Text) + "-" + cast(_RUNS.number, Text)
     names = """status scheduled start end created_at started_at ended_at attempts rows_written
                error version late_rows repaired_rows"""
-    fields = [_RUNS[name] for name in names.split()]
+    fields: list[ColumnElement[Any]] = [_RUNS[name] for name in names.split()]
     fields[4] = func.nullif(_RUNS.created_at, 0)
     query = select(_LEDGERS.name, instance_id, *fields).where(
         _RUNS.ledger == _LEDGERS.id, *conditions

@@ -1,4 +1,4 @@
-"""INSERT, UPDATE and DELETE. Each counts as new data, so the windows that it touches are repaired."""
+"""INSERT, UPDATE and DELETE. Each counts as new data, so the windows it touches are repaired."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -203,7 +203,8 @@ def _modify_file(
                 f"CAST({values.get(name, identifier(name))} AS {type_})"
                 for name, type_ in {**merged, **ORIGIN}.items()
             )
-            after += f" UNION ALL SELECT {', '.join(updated)}, true FROM {before} AS {plan.alias} WHERE __hit"
+            after += f""" UNION ALL SELECT {", ".join(updated)}, true
+                          FROM {before} AS {plan.alias} WHERE __hit"""
         with staged(database, after) as table:
             writer = Writer(database, plan.target, lease.write, file.producer)
             added = writer.write_files(f"SELECT * FROM {table}", merged)

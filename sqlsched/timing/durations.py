@@ -40,7 +40,8 @@ def parse_duration(text: str) -> int:
 
 def format_duration(seconds: float) -> str:
     """The two largest units, such as '3d 4h'."""
-    left, parts = int(seconds), []
+    left = int(seconds)
+    parts: list[tuple[int, str]] = []
     for unit in "dhms":
         count, left = divmod(left, SECONDS[unit])
         if count or parts:

@@ -70,9 +70,9 @@ class Database:
         with self.translating():
             return self.connection.execute(sql, parameters).fetchall()
 
-    def arrow(self, sql: str, parameters: Any = None) -> Any:
+    def arrow(self, query: str) -> Any:
         with self.translating():
-            return self.connection.execute(sql, parameters).to_arrow_table()
+            return self.connection.sql(query).to_arrow_table()
 
     def describe(self, query: str) -> list[tuple[str, str]]:
         """The names and types of a query's columns. The query is bound, not run."""

@@ -43,7 +43,7 @@ def staged(database: Database, query: str) -> Iterator[str]:
         database.run(f"CREATE TEMP TABLE {name} AS {query}")
         yield name
     finally:
-        database.connection.execute(f"DROP TABLE IF EXISTS {name}")
+        database.tidy(f"DROP TABLE IF EXISTS {name}")
 
 
 def count_by_second(database: Database, query: str) -> tuple[list[int], list[int]]:

@@ -79,3 +79,30 @@ class Cli:
 
     def query(self, sql):
         return json.loads(self("sql", sql, "--format", "json").stdout)
+
+
+def insert(workspace, store, *events, **columns):
+    """Add a row for each time, with the same values in the other columns."""
+    values = "".join(f", {literal!r} AS {name}" for name, literal in columns.items())
+    times = ", ".join(f"TIMESTAMPTZ '{time}'" for time in events)
+    workspace.sql(f"INSERT INTO {store} SELECT unnest([{times}]) AS __time__{values}")
+
+
+def insert_every(workspace, store, step, start, end, columns="1 AS n"):
+    """Add a row at every `step` of [start, end). `columns` may use `t`, the row's time."""
+    workspace.sql(f"""
+        INSERT INTO {store} SELECT t AS __time__, {columns}
+        FROM range(TIMESTAMPTZ '{start}', TIMESTAMPTZ '{end}', INTERVAL '{step}') AS times(t)""")
+
+
+def instances(workspace, job, fields="status"):
+    found = rows(workspace, f"SELECT {fields} FROM system.instances WHERE job = '{job}'")
+    return found if "," in fields else [only for (only,) in found]
+
+
+def job_status(workspace, name):
+    return next(job for job in workspace.status().jobs if job.name == name)
+
+
+def store_status(workspace, name):
+    return next(store for store in workspace.status().stores if store.name == name)

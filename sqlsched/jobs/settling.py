@@ -17,7 +17,7 @@ from stores.occupancy import Seconds
 from stores.spans import Spans
 
 MAX_DEATHS = 3
-_WAITING = RUNS.c.status.in_([STARTING, RUNNING])
+_WAITING = (RUNS.c.status == STARTING) | (RUNS.c.status == RUNNING)  # executemany takes no IN
 _EXPIRED = "rows of this window have expired"
 
 

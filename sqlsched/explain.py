@@ -84,7 +84,8 @@ def _obstacle(database: Database, job: Job) -> str | None:
     if engine.obstacle or job.awaited_columns:
         return engine.obstacle
     try:
-        database.describe(engine.fused([Instance(n, n + 1, n, n + 1) for n in range(2)]))
+        two = [Instance(number, number + 1, number, number + 1) for number in range(2)]
+        database.run(f"EXPLAIN {engine.fused(two)}")
     except BindError as error:
         return f"DuckDB cannot run it for many windows at once ({error})"
     return None

@@ -19,6 +19,7 @@ _WRONG_QUERY = (
     duckdb.CatalogException,
     duckdb.ParserException,
     duckdb.NotImplementedException,
+    duckdb.InternalException,  # how the planner fails on some correlated subqueries
 )
 _WRONG_VALUE = (duckdb.DataError, duckdb.OutOfMemoryException)
 
@@ -143,7 +144,7 @@ def _translate(error: duckdb.Error) -> Error:
         return Stopped("the query was stopped")
     kind, brace, rest = str(error).partition("{")
     try:
-        details = json.loads(brace + rest)
+        details, _ = json.JSONDecoder().raw_decode(brace + rest)
     except ValueError:
         kind, details = "", {"exception_message": str(error)}
     message = kind + details["exception_message"]

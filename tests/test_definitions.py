@@ -41,7 +41,7 @@ def names(workspace, kinds):
         (f"CREATE JOB j SCHEDULE = ^'sometimes' {COUNT}", "not a schedule"),
         (f"CREATE JOB ^j SOURCE = events {COUNT}", "needs a SCHEDULE"),
         (f"{JOB} AS\nSELECT 'é', date_trunc('hour', __time__),\n  ^hots FROM log", '"host"'),
-        (f"{JOB} AS SELECT count(*) FROM log ^WHERE", None),
+        (f"{JOB} AS SELECT count(*) FROM log WHERE ^GROUP BY 1", "syntax error"),
         (f"{JOB} AS SELECT ^summ(ms) FROM log", "sum"),
         (f"{JOB} AS SELECT ^host, count(*) FROM log", "GROUP BY"),
         (f"{JOB} AS SELECT 1 FROM ^evnts", "did you mean events?"),
@@ -62,9 +62,8 @@ def test_a_bad_definition_is_pointed_at_and_changes_nothing(workspace, text, cau
     before = f"CREATE TABLE t (a INT);\n{text}".partition("^")[0].split("\n")
     with pytest.raises(Error) as raised:
         workspace.sql(f"CREATE TABLE t (a INT);\n{text}".replace("^", ""))
-    if cause:
-        assert str(raised.value).startswith(f"line {len(before)}, column {len(before[-1]) + 1}: ")
-    assert (cause or "line 2") in str(raised.value)
+    assert str(raised.value).startswith(f"line {len(before)}, column {len(before[-1]) + 1}: ")
+    assert cause in str(raised.value)
     assert (names(workspace, "STORES"), names(workspace, "JOBS")) == (["events"], [])
 
 
@@ -135,14 +134,15 @@ def test_a_view_cannot_change_so_as_to_break_a_job(workspace):
                      CREATE JOB j SCHEDULE = 'hourly' AS SELECT sum(ms) AS ms FROM slow""")
     with pytest.raises(Error, match="would break job j"):
         workspace.sql("CREATE OR ALTER VIEW slow AS SELECT host FROM events")
-    with pytest.raises(Error, match="itself"):
+    with pytest.raises(Error, match="cycle"):
         workspace.sql("CREATE OR ALTER VIEW slow AS SELECT ms FROM slow")
     workspace.run()
     assert rows(workspace, "SELECT ms FROM j") == [(5,), (5,)]
 
 
 def test_tables_are_created_filled_and_changed(workspace):
-    workspace.sql("""CREATE TABLE owners (host TEXT, team TEXT); INSERT INTO owners VALUES ('a', 'x');
+    workspace.sql("""
+        CREATE TABLE owners (host TEXT, team TEXT); INSERT INTO owners VALUES ('a', 'x');
         CREATE TABLE copy AS FROM owners; UPDATE copy SET team = upper(team);
         INSERT INTO copy (host) VALUES ('b'), ('c'); DELETE FROM copy WHERE host = 'c'""")
     assert rows(workspace, "FROM copy ORDER BY host") == [("a", "X"), ("b", None)]

@@ -36,7 +36,7 @@ MEASURES = [
     *("median(ms)", "quantile_disc(ms, 0.9)", "list(id ORDER BY id)", "arg_max(host, id)"),
     *("sum(ms) FILTER (status = 200)", "bool_or(ms > 5)", "count(*) IS NULL", "histogram(status)"),
     *("count(*) / epoch(window_end() - window_start())", "max(scheduled_time() - __time__)"),
-    *("approx_count_distinct(ms)", "(SELECT count(*) FROM other)", "count(*) = 0"),
+    *("approx_count_distinct(ms)", "count(*) - (SELECT count(*) FROM other)", "count(*) = 0"),
 ]
 CONDITIONS = [
     *("true", "false", "status = 500", "ms IS NULL", "ms > (SELECT avg(ms) FROM log)"),
@@ -243,6 +243,7 @@ def test_batches_are_bounded_and_commit_as_they_go(workspace, batches, monkeypat
         ("SELECT n FROM log LIMIT 1", "no ORDER BY"),
         ("SELECT n FROM log USING SAMPLE 1", "sample"),
         ("SELECT max(window_end()) AS t FROM log", "cannot run it for many windows"),
+        ("SELECT (SELECT count(*) FROM log) AS a, sum(n) AS b FROM log", "cannot run it for many"),
     ],
 )
 def test_what_cannot_be_shown_equal_runs_plainly(workspace, batches, query, reason):

@@ -88,7 +88,8 @@ def test_a_suspended_job_skips_no_time(workspace, clock):
 def test_sql_sees_its_window_and_the_clock_follows_the_schedule(workspace, engine):
     define(
         workspace,
-        f"WINDOW = '[-90m, -30m)' START_AT = '2026-03-01 02:00' END_AT = '2026-03-01 04:00' ENGINE = '{engine}'",
+        f"""WINDOW = '[-90m, -30m)' ENGINE = '{engine}'
+            START_AT = '2026-03-01 02:00' END_AT = '2026-03-01 04:00'""",
         """AS SELECT count(*) AS n, window_start() AS a, window_end() AS b,
                      scheduled_time() AS c, now() AS d, current_date AS e FROM log""",
     )

@@ -15,13 +15,13 @@ from stores.read import nothing
 
 def located(database: Database, error: QueryError, sql: str, scope: Scope) -> QueryError:
     """The error with its position in `sql`, found by binding that over empty stand-ins."""
-    query = with_relations(_stand_ins(sql, scope), sql)
+    query = f"DESCRIBE {with_relations(_stand_ins(sql, scope), sql)}"
     start = len(query[: query.rindex(sql)].encode())
     database.run("BEGIN")
     try:
         for name in WINDOW_FUNCTIONS:
             database.run(f"CREATE TEMP MACRO {name}() AS now()")
-        database.describe(query)
+        database.run(query)
     except BindError as again:
         if again.position is not None and str(again)[:40] == str(error)[:40]:
             return BindError(str(again), again.position - start)

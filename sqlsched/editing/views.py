@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from sqlsched.compiler import tree
+from sqlsched.compiler import dates, tree
 from sqlsched.compiler.locate import located, refuse_unknown_functions
 from sqlsched.compiler.names import Scope
 from sqlsched.compiler.queries import prepare
@@ -21,6 +21,7 @@ def define(edit: Edit, _old: Definition | None, new: Definition) -> Definition:
     scope = Scope(registry.stores, {**registry.views(), new.key: new.query}, system.TABLES)
     with edit.blame_query():
         resolved = prepare(database, tree.parse(database, new.query), scope)
+        dates.pin_clock(database, resolved.tree, "now()", columns=())
         empty = {name: read.nothing(store.columns) for name, store in resolved.stores.items()}
         try:
             with database.views(empty | system.stand_ins(resolved.system)):

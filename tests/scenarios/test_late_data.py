@@ -34,7 +34,7 @@ def test_a_daily_job_waits_for_a_failed_hour_and_follows_its_repair(workspace):
         CREATE LOGSTORE events;
         CREATE TABLE broken AS SELECT 13 AS hour;
         CREATE JOB hourly SOURCE = events SCHEDULE = 'hourly' AS
-            SELECT IF(hour(window_start()) IN (FROM broken), error('broken'), count(*)) AS n FROM log;
+            SELECT IF(hour(window_start()) IN (FROM broken), error('no'), count(*)) AS n FROM log;
         CREATE JOB daily SCHEDULE = 'daily' AS SELECT sum(n) AS n FROM hourly""")
     insert_every(workspace, "events", "6 minutes", "2026-03-01", "2026-03-02")
     assert workspace.run().failed == 1

@@ -13,7 +13,8 @@ with tempfile.TemporaryDirectory() as home, sqlsched.connect(home) as workspace:
     workspace.sql(
         """CREATE LOGSTORE access;
            INSERT INTO access
-           SELECT $start::TIMESTAMPTZ + to_seconds(n) AS __time__, IF(n % 50 = 0, 500, 200) AS status
+           SELECT $start::TIMESTAMPTZ + to_seconds(n) AS __time__,
+                  IF(n % 50 = 0, 500, 200) AS status
            FROM range(7 * 86400) AS seconds(n)""",
         {"start": week_ago},
     )
@@ -27,6 +28,8 @@ with tempfile.TemporaryDirectory() as home, sqlsched.connect(home) as workspace:
     print(workspace.backfill("errors_5m", week_ago, today, newest_first=True))
     print("and again:", workspace.backfill("errors_5m", week_ago, today))
 
-    [totals] = workspace.sql("SELECT sum(hits) AS hits, sum(errors) AS errors FROM errors_5m").rows()
+    [totals] = workspace.sql(
+        "SELECT sum(hits) AS hits, sum(errors) AS errors FROM errors_5m"
+    ).rows()
     print(totals)
     assert totals == {"hits": 7 * 86400, "errors": 7 * 86400 // 50}

@@ -9,9 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 from support import insert, insert_every, instances, rows, wait_for
 
-VALUES = """SELECT TIMESTAMPTZ '2026-03-01 10:00' AS whole, TIMESTAMPTZ '2026-03-01 10:00:10.25' AS part,
-                   sum(9007199254740993) AS big, 'nan'::DOUBLE AS nan, 1.50 AS price,
-                   '=1+1' AS formula, -1 AS negative, chr(27) || '[2J' AS escape"""
+VALUES = """
+    SELECT TIMESTAMPTZ '2026-03-01 10:00' AS whole, TIMESTAMPTZ '2026-03-01 10:00:10.25' AS part,
+           sum(9007199254740993) AS big, 'nan'::DOUBLE AS nan, 1.50 AS price,
+           '=1+1' AS formula, -1 AS negative, chr(27) || '[2J' AS escape"""
 
 
 @pytest.fixture
@@ -19,7 +20,7 @@ def job(workspace):
     workspace.sql("CREATE LOGSTORE events")
     insert(workspace, "events", "2026-03-01 10:15", "2026-03-01 11:15", n=1)
     workspace.sql("""CREATE JOB j SCHEDULE = 'hourly' END_AT = '2026-03-02' MAX_RETRIES = 0
-                     AS SELECT max(IF(hour(__time__) = 11, error('bad hour'), n)) AS n FROM events""")
+        AS SELECT max(IF(hour(__time__) = 11, error('bad hour'), n)) AS n FROM events""")
 
 
 def test_the_demo_aggregates_its_sample(cli):
@@ -71,7 +72,10 @@ def test_commands_show_and_change_a_job(cli, job, workspace):
     cli("retry", "j", status=1)
     cli("skip", "j", "--from", "2026-03-01", "--to", "2026-03-02")
     listed = json.loads(cli("instances", "j", "--format", "json").stdout)
-    assert [(row["status"], row["attempts"]) for row in listed] == [("SUCCEEDED", 1), ("SKIPPED", 2)]
+    assert [(row["status"], row["attempts"]) for row in listed] == [
+        ("SUCCEEDED", 1),
+        ("SKIPPED", 2),
+    ]
     assert pq.read_table(cli("files", "j").stdout.split())["n"].to_pylist() == [1]
     pruned = cli("explain", "SELECT n FROM events WHERE __time__ > '2026-03-02'").stdout
     assert "events: 0 files" in pruned

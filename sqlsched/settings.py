@@ -20,6 +20,7 @@ class Settings:
     workers: int = 8  # how many jobs may run at once
     instance_history: int = 30 * DAY  # how long finished instances stay listed
     retired_file_grace: int = 600  # how long a replaced file stays, for other tools that read it
+    export_roots: tuple[str, ...] = ()  # the folders under which a task's COPY may write
 
 
 def _count(value: Any) -> int:
@@ -28,12 +29,19 @@ def _count(value: Any) -> int:
     return value
 
 
+def _folders(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(each, str) and each for each in value):
+        raise Error('give a list of folders, such as ["/srv/exports"]')
+    return tuple(value)
+
+
 _PARSERS: dict[str, Any] = {
     "threads": _count,
     "memory_limit": str,
     "workers": _count,
     "instance_history": lambda value: parse_duration(str(value)),
     "retired_file_grace": lambda value: parse_duration(str(value)),
+    "export_roots": _folders,
 }
 
 

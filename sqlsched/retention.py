@@ -14,7 +14,7 @@ from stores import files, history, leases, read, tables
 from stores.catalog import Transaction
 from stores.columns import ORIGIN, TIME, TIME_TYPE, WRITE
 from stores.commit import Change, commit
-from stores.errors import Conflict
+from stores.errors import Conflict, QueryError, StorageError
 from stores.files import DataFile
 from stores.leases import Lease
 from stores.occupancy import Seconds
@@ -65,15 +65,24 @@ class _Expiry:
 
 
 def expire(home: Home) -> None:
-    """Remove the rows whose time is up from every logstore."""
+    """Remove the rows whose time is up. A failure stops no other store, and is raised last."""
     with home.catalog.read() as txn:
         registry, now = Registry(txn), home.clock.now()
+    faults = []
     for definition in registry.every("logstore"):
-        store, before = registry.stores[definition.key], cutoff(definition, now)
-        if before > EARLIEST and _plan(home, store, before):
-            with leases.holding(home.catalog, now) as lease, suppress(Conflict):
-                while count := _expire_some(home, store, before, lease):
-                    home.observer.notice(f"{store.name}: {count:,} rows expired")
+        try:
+            _expire_store(home, registry.stores[definition.key], cutoff(definition, now))
+        except (StorageError, QueryError) as error:
+            faults.append(f"cannot expire rows of {definition.name}: {error}")
+    if faults:
+        raise StorageError("\n".join(faults))
+
+
+def _expire_store(home: Home, store: Store, before: int) -> None:
+    if before > EARLIEST and _plan(home, store, before):
+        with leases.holding(home.catalog, home.clock.now()) as lease, suppress(Conflict):
+            while count := _expire_some(home, store, before, lease):
+                home.observer.notice(f"{store.name}: {count:,} rows expired")
 
 
 def _held(txn: Transaction, store: Store, now: float) -> Spans:

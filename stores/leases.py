@@ -1,7 +1,7 @@
 """A lease is the right to work: it pins a snapshot, allots a write id, and may exclude others."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam, delete, insert, select, update
@@ -68,8 +68,12 @@ def release(catalog: Catalog, lease: Lease) -> None:
 @contextmanager
 def holding(catalog: Catalog, now: float, name: str | None = None) -> Iterator[Lease]:
     """Hold a lease for a block. Whatever the block finds live in the catalog stays readable."""
-    with catalog.write() as txn:
-        lease = acquire(catalog, txn, now, name)
+    with ExitStack() as doubt:
+        with catalog.write() as txn:
+            lease = acquire(catalog, txn, now, name)
+            # A COMMIT that fails may have taken effect. Once disowned, the lease counts as dead.
+            doubt.callback(catalog.owner.leases.discard, lease.write)
+        doubt.pop_all()
     try:
         yield lease
     finally:

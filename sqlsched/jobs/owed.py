@@ -138,7 +138,7 @@ def late(txn: Transaction, job: Job | None, ledger: Ledger) -> Late:
     stale = [run for run in rows if ledger.repairs and run.status != SKIPPED]
     if job is None or job.timing.start_at is not None or ledger.planned_to is None:
         return Late(rows, stale)
-    last = min(ledger.planned_to, ledger.born, job.timing.end_at - 1)
+    last = min(ledger.planned_to, job.timing.end_at - 1)
     past = list(with_rows(job, touched, None, last))
     return Late(rows, stale, unrecorded(txn, job, ledger, past, touched))
 

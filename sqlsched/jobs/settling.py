@@ -96,7 +96,7 @@ def note_death(
         if run.deaths + 1 >= MAX_DEATHS:
             message = f"{how} {MAX_DEATHS} times on this window; it may need more memory"
             values |= {"status": FAILED, "error": message, "ended_at": now, "retry_at": None}
-            values["read_commit"] = commit.last_number(txn)
+            values["read_commit"] = ledger.seen_commit  # what the dead attempt read
             into.failed.append((run, message))
         runs.change(txn, ledger, [run], values)
     return stand_down(txn, ledger, batch_limit=narrowed(ledger.running))

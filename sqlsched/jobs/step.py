@@ -21,18 +21,22 @@ MAX_BATCH_SECONDS = 60
 
 def step(home: Home, job: Job, selection: Selection) -> Choice:
     started_at = home.clock.now()
-    with home.catalog.write() as txn:
-        choice = claims.choose(home.catalog, txn, job, selection, started_at)
-    if claim := choice.claim:
-        try:
+    claim = None
+    try:
+        with home.catalog.write() as txn:
+            choice = claims.choose(home.catalog, txn, job, selection, started_at)
+            claim = choice.claim
+        if claim:
             choice.settled.add(_run(home, job, claim, started_at))
-        except Conflict:
-            _give_back(home, claim)
-        except BaseException:
-            with suppress(Error):
-                _give_back(home, claim)
+    except BaseException as error:
+        if claim is None:
             raise
-        finally:
+        with suppress(Error):  # then the next step finds the lease dead
+            _give_back(home, claim)
+        if not isinstance(error, Conflict):
+            raise
+    finally:
+        if claim:
             home.catalog.owner.leases.discard(claim.lease.write)
     return choice
 

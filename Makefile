@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test simulate lint bench
 
 demo: .venv/ready
 	$(BIN)/sqlsched demo
 
 test: .venv/ready
 	$(BIN)/pytest -q -n 2
+
+simulate: .venv/ready
+	PYTHONPATH=tests $(BIN)/python -m simulation --every-step \
+		$(if $(HISTORIES),--histories $(HISTORIES)) $(if $(SEED),--seed $(SEED))
 
 lint: .venv/ready
 	$(BIN)/ruff check .

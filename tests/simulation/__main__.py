@@ -1,0 +1,26 @@
+"""The long simulation: `make simulate HISTORIES=10000 SEED=1`."""
+
+import argparse
+import random
+
+from simulation import every_step
+from simulation.machine import simulate
+from simulation.processes import Crash, Hiccup, hosting
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--histories", type=int, default=1000)
+parser.add_argument("--seed", type=int, default=random.randrange(10**9))
+parser.add_argument("--every-step", action="store_true", help="first, a fault at each step")
+options = parser.parse_args()
+
+with hosting() as host:
+    if options.every_step:
+        places = every_step.places(host)
+        for index, step in places:
+            every_step.play(host, index, Crash(step))
+            every_step.play(host, index, Hiccup(step))
+        print(f"a crash and an error at each of {len(places)} steps: all converged", flush=True)
+        host.struck.clear()
+    print(f"seed {options.seed}: ", end="", flush=True)
+    count = simulate(host, options.histories, options.seed)
+    print(f"{count} distinct histories with {host.struck.total()} faults: all converged")

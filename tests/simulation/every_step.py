@@ -1,0 +1,35 @@
+"""One history that makes every kind of commit, played again with a fault at each of its steps."""
+
+from simulation.machine import STARTS, shrink_limits
+from simulation.model import HOUR, Spec, Timetable
+from simulation.world import World
+
+ACTIONS = [
+    ("ingest", [(-3 * HOUR, "x", 1, None), (-HOUR, "y", 2, None), (2 * HOUR, "y", 3, None)]),
+    ("define", "a", Spec()),
+    ("define", "c", Spec(Timetable("3 hours"), "total")),
+    ("retain", "raw", 3 * HOUR),
+    ("backfill", 0, None, False, False),
+    ("insert", [(-3 * HOUR, "z", 0.5, 1)]),
+    ("update", "y", HOUR),
+    ("ingest", [(-HOUR, "x", 5, 1), (0, "bad", 8, None)]),
+    ("delete", "bad"),
+    ("skip", 0, (-HOUR, 1)),
+    ("run", 6 * HOUR),  # repairs, a chain, expiry, compaction, sweeps and folding
+]
+
+
+def play(host, index=None, fault=None):
+    """Play up to the action that meets the fault, and give the steps that each action took."""
+    shrink_limits(host.monkeypatch)
+    world, steps = World(host, STARTS[0]), []
+    for place, action in enumerate(ACTIONS if index is None else ACTIONS[: index + 1]):
+        world.do(action, fault if place == index else None)
+        steps.append(host.first.steps)
+    world.finish()
+    return steps
+
+
+def places(host):
+    """Each step, as the index of its action and its own."""
+    return [(index, step) for index, steps in enumerate(play(host)) for step in range(len(steps))]

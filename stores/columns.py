@@ -5,6 +5,7 @@ DuckDB is imported where a type is taken apart, so that an idle `run` never load
 
 import re
 from collections.abc import Collection, Mapping
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from stores.errors import Error
@@ -106,6 +107,7 @@ def _widen_fractions(*types: str) -> str:
     return f"DECIMAL(38,{scale})"
 
 
+@cache
 def stored_type(type_: str) -> str:
     """A type that Parquet keeps without loss, and that casts back to `type_`."""
     parsed = parse_type(type_)

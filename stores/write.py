@@ -1,10 +1,11 @@
 """Rows into new Parquet files: clustered by time, capped in size, durable before any commit."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, count
+from typing import Any
 
 from stores import columns
 from stores.columns import INSTANCE, ORIGIN, TIME, WRITE, Columns
@@ -19,8 +20,9 @@ from stores.spans import EARLIEST, LATEST
 from stores.store import Store
 
 # Chosen by `python -m benchmarks layout`.
-PARQUET_OPTIONS = """FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2, ROW_GROUP_SIZE 491520,
-    WRITE_BLOOM_FILTER false"""
+ROW_GROUP_ROWS = 491_520
+PARQUET_OPTIONS = f"""FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2,
+    ROW_GROUP_SIZE {ROW_GROUP_ROWS}, WRITE_BLOOM_FILTER false"""
 # A change to one row rewrites its file, so files stay small enough for that to be quick.
 MAX_FILE_ROWS = 4_000_000
 # A rerun rewrites the file that holds its window, which makes the cap on job output lower.
@@ -102,15 +104,50 @@ class Writer:
     def write_files(self, rows: str, shown: Columns) -> list[NewFile]:
         """Write rows that have the `shown` columns and their origin, and are cheap to reread."""
         wanted = {**shown, **ORIGIN}
-        layout = Layout({name: columns.stored_type(type_) for name, type_ in wanted.items()})
+        layout = layout_of(wanted)
         rows = f"SELECT {', '.join(columns.projection(layout.columns, wanted))} FROM ({rows})"
         parts = self._parts_by_time(rows) if self.store.timed else self._parts_by_count(rows)
+        with self.new_paths() as new_path:
+            return [self._write_file(*part, layout, new_path()) for part in parts]
+
+    @contextmanager
+    def new_paths(self) -> Iterator[Callable[[], str]]:
+        """Names files, and deletes them if the block fails."""
         paths: list[str] = []
+
+        def new_path() -> str:
+            paths.append(self.database.storage.new_path(self.store.id, self.write))
+            return paths[-1]
+
         try:
-            return [self._write_file(*part, layout, paths) for part in parts]
+            yield new_path
         except BaseException:
             self.database.storage.delete(paths)
             raise
+
+    def sealed(
+        self, path: str, layout: Layout, rows: int, times: Histogram, *origins: Sequence[Any]
+    ) -> NewFile:
+        """Make a written file durable. `origins` are the least and greatest of each of ORIGIN."""
+        (first_write, last_write), (first_instance, last_instance) = origins
+        size, stamp, checksum = self.database.storage.seal(path)
+        start, end = times.seconds.hull if times.seconds else (0, 0)
+        file = DataFile(
+            path=path,
+            layout=layout,
+            rows=rows,
+            bytes=size,
+            start=start,
+            end=end,
+            stamp=stamp,
+            checksum=checksum,
+            first_write=first_write,
+            last_write=last_write,
+            producer=self.producer,
+            first_instance=first_instance,
+            last_instance=last_instance,
+        )
+        return NewFile(file, times)
 
     def _conform(self, table: str) -> tuple[str, dict[str, str]]:
         """A table's rows with the store's columns and their origin, and those columns."""
@@ -134,7 +171,7 @@ class Writer:
                 "between the years 100 and 9900; give each row its time"
             )
         order = "" if in_order else f"ORDER BY {TIME}"
-        for first, end in _cuts(counts, row_cap(self.producer)):
+        for first, end in cuts(counts, row_cap(self.producer)):
             low, high = timestamp(seconds[first]), timestamp(seconds[end - 1] + 1)
             part = f"SELECT * FROM ({rows}) WHERE {TIME} >= {low} AND {TIME} < {high} {order}"
             yield part, Histogram.of(seconds[first:end], counts[first:end])
@@ -145,35 +182,23 @@ class Writer:
         for offset in range(0, total, cap):
             yield f"{rows} LIMIT {cap} OFFSET {offset}", Histogram.of([], [])
 
-    def _write_file(self, rows: str, times: Histogram, layout: Layout, paths: list[str]) -> NewFile:
-        storage = self.database.storage
-        paths.append(path := storage.new_path(self.store.id, self.write))
-        target = literal(f"{storage.root}/{path}")
+    def _write_file(self, rows: str, times: Histogram, layout: Layout, path: str) -> NewFile:
+        target = literal(f"{self.database.storage.root}/{path}")
         [(_, row_count, _, _, statistics, *_)] = self.database.run(
             f"COPY ({rows}) TO {target} ({PARQUET_OPTIONS}, USE_TMP_FILE false, RETURN_STATS)"
         )
-        writes, instances = (statistics[f'"{name}"'] for name in ORIGIN)
-        size, stamp, checksum = storage.seal(path)
-        start, end = times.seconds.hull if times.seconds else (0, 0)
-        file = DataFile(
-            path=path,
-            layout=layout,
-            rows=row_count,
-            bytes=size,
-            start=start,
-            end=end,
-            stamp=stamp,
-            checksum=checksum,
-            first_write=int(writes["min"]),
-            last_write=int(writes["max"]),
-            producer=self.producer,
-            first_instance=int(instances["min"]) if "min" in instances else None,
-            last_instance=int(instances["max"]) if "max" in instances else None,
+        origins = (
+            [int(found[end]) if end in found else None for end in ("min", "max")]
+            for found in (statistics[f'"{name}"'] for name in ORIGIN)
         )
-        return NewFile(file, times)
+        return self.sealed(path, layout, row_count, times, *origins)
 
 
-def _cuts(counts: Sequence[int], cap: int) -> Iterator[tuple[int, int]]:
+def layout_of(wanted: Columns) -> Layout:
+    return Layout({name: columns.stored_type(type_) for name, type_ in wanted.items()})
+
+
+def cuts(counts: Sequence[int], cap: int) -> Iterator[tuple[int, int]]:
     """Split seconds into runs of about equal rows, near or below `cap`. No second is split."""
     totals = list(accumulate(counts))
     parts = -(-totals[-1] // cap) if totals else 0

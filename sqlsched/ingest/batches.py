@@ -10,10 +10,11 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from sqlsched.ingest.formats.base import Piece, numbers
+from sqlsched.ingest.formats.base import Piece, Rejects, numbers
 from sqlsched.ingest.limits import MAX_REJECT_BYTES
-from sqlsched.ingest.records import Rejects
 from sqlsched.ingest.segments import Segment
+
+SMALL_PIECE_ROWS = 1_000
 
 
 @dataclass(frozen=True)
@@ -44,14 +45,22 @@ class Chunk:
         rejects, first = [], 0
         for chunk in chunks:
             for piece in chunk.pieces:
-                moved = replace(piece, lines=pc.add(piece.lines, first))
-                alike[piece.shape, piece.untyped, piece.exact_names, piece.table.schema].append(
-                    moved
-                )
+                kind = piece.shape, piece.untyped, piece.exact_names, _spelled(piece.table.schema)
+                alike[kind].append(replace(piece, lines=pc.add(piece.lines, first)))
             rejects += [(first + line, reason) for line, reason in chunk.rejects]
             first += sum(segment.lines for segment in chunk.segments)
         segments = segments or [segment for chunk in chunks for segment in chunk.segments]
         return cls(segments, [_joined(pieces) for pieces in alike.values()], rejects)
+
+    @property
+    def size(self) -> int:
+        """About the memory that loading this takes."""
+        texts = sum(len(segment.data) for segment in self.segments if segment.format)
+        return texts + sum(piece.size for piece in self.pieces)
+
+    @property
+    def is_urgent(self) -> bool:
+        return self.segments[-1].is_urgent
 
     def segment_numbers(self, lines: Any) -> Any:
         """For each of these lines, the index of its segment."""
@@ -81,11 +90,18 @@ class Chunk:
                 yield Reject(segment, segment.first_line + line, reason, text)
 
 
+def _spelled(schema: Any) -> bytes:
+    return bytes(schema.serialize())  # quicker to hash than the schema
+
+
 def _joined(pieces: Sequence[Piece]) -> Piece:
     lines = pa.chunked_array(
         [chunk for piece in pieces for chunk in piece.lines.chunks], pa.int64()
     )
-    return replace(pieces[0], lines=lines, table=pa.concat_tables(piece.table for piece in pieces))
+    table = pa.concat_tables(piece.table for piece in pieces)
+    if len(table) < SMALL_PIECE_ROWS * len(pieces):  # each later step pays for each part
+        lines, table = pa.chunked_array([lines.combine_chunks()]), table.combine_chunks()
+    return replace(pieces[0], lines=lines, table=table)
 
 
 def _parse_run(segments: Sequence[Segment], encoding: str) -> Chunk:

@@ -2,32 +2,42 @@
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyarrow import compute as pc
 
 from sqlsched.ingest.formats.base import LINE
-from sqlsched.ingest.limits import EXACT_IN_DOUBLE, MAX_COLUMNS, MAX_FIELDS, MAX_STRUCT_DEPTH
+from sqlsched.ingest.limits import EXACT_IN_DOUBLE, MAX_COLUMNS, MAX_DEPTH, MAX_FIELDS
 from sqlsched.ingest.records import Fields, Records, object_fields
 from sqlsched.ingest.values import (
+    LIST,
     OBJECT,
     Calculator,
     Form,
     Values,
-    choose_type,
-    plain_numbers,
+    plainly_typed,
     unless_empty,
 )
 from stores import columns
+from stores.arrow import arrow_type
 from stores.columns import INSTANCE, NULL_TYPE, TIME, WRITE, Columns, fold, widen
-from stores.quoting import identifier, literal
+from stores.quoting import literal
 
 EXTRA = "__extra__"
 SOURCE = "__source__"
 _RESERVED = {TIME, EXTRA, SOURCE, LINE, WRITE, INSTANCE}
 _MAX_NAME_LENGTH = 255
+
+
+class Place(NamedTuple):
+    """A column, a nested field, or the items of a list."""
+
+    path: tuple[str, ...]
+    type: str  # so far
+    is_declared: bool
 
 
 @dataclass(frozen=True)
@@ -41,41 +51,40 @@ class Fitted:
 class Fitter:
     calculator: Calculator
     columns: dict[str, str]
+    long_integers: list[str]  # the places that hold integers which a DOUBLE would round
     declared: Collection[str] = ()
     may_keep: Callable[[str | None], bool] = lambda _key: True  # a misfit; None is any key
     dropped: int = 0  # the misfits that might not be kept
     _room: int = field(init=False)
 
     def __post_init__(self) -> None:
-        self._room = MAX_COLUMNS - _width(
-            {k: t for k, t in self.columns.items() if k not in _RESERVED}
-        )
+        self._room = MAX_COLUMNS - _width(self.columns) + len(_RESERVED & self.columns.keys())
 
     def table(self, batch: Sequence[Records]) -> Any:
         """The records in the order of their lines, with LINE, and with TIME and EXTRA if any."""
         tables = []
         for records in batch:
-            arrays, extra = self._object(records.fields, self.columns, self.declared, 0)
+            arrays, extra = self._object(records.fields, self.columns, self.declared, ())
             arrays |= {LINE: records.lines, TIME: records.time, EXTRA: extra}
-            tables.append(pa.table({k: array for k, array in arrays.items() if array is not None}))
-        if len({table.schema for table in tables}) > 1:
-            tables = [self._cast(table) for table in tables]
-        table = pa.concat_tables(tables, promote_options="default")
+            tables.append({name: array for name, array in arrays.items() if array is not None})
+        conformed = (pa.table({k: self._conform(k, v) for k, v in t.items()}) for t in tables)
+        table = pa.concat_tables(conformed, promote_options="default")
         return table.sort_by(LINE) if len(tables) > 1 else table
 
-    def _cast(self, table: Any) -> Any:
-        """Bring a table to the types that its columns have by now."""
-        for index, name in enumerate(table.column_names):
-            array, type_ = table[name], self.columns.get(name)
-            if type_ == "VARCHAR" and self.calculator.type_of(Values(array)) == type_:
-                table = table.set_column(index, name, array.cast(pa.string()))
-            elif name not in _RESERVED and array.type != _ARROW.get(str(type_)):
-                cast = self.calculator.column(f"CAST(v AS {type_})", v=array)
-                table = table.set_column(index, name, cast)
-        return table
+    def _conform(self, name: str, array: Any) -> Any:
+        """Bring an array to the type that its column has by now."""
+        if name in _RESERVED:
+            return array
+        if (plain := arrow_type(self.columns[name])) is not None:
+            return array.cast(plain)
+        return self.calculator.column(f"CAST(v AS {self.columns[name]})", v=array)
 
     def _object(
-        self, fields: Fields, types: dict[str, str], declared: Collection[str], depth: int
+        self,
+        fields: Fields,
+        types: dict[str, str],
+        declared: Collection[str],
+        path: tuple[str, ...],
     ) -> tuple[dict[str, Any], Any]:
         """Each member's array, and the JSON object of the misfits. `types` grows."""
         arrays: dict[str, Any] = {}
@@ -84,7 +93,7 @@ class Fitter:
         for key, values in fields.members.items():
             name = spellings.get(fold(key))
             if name is None:
-                is_closed = depth and (declared or len(types) >= MAX_FIELDS)
+                is_closed = path and (declared or len(types) >= MAX_FIELDS)
                 if self._room > 0 and _is_usable(key) and not is_closed:
                     name = spellings[fold(key)] = key
                     self._room -= 1
@@ -92,13 +101,14 @@ class Fitter:
                 name in fields.members or (fields.exact_names and name not in declared)
             ):
                 name = None
-            if name is None or name in arrays or (name in _RESERVED and not depth):
+            if name is None or name in arrays or (name in _RESERVED and not path):
                 misfits[key] = unless_empty(self.calculator.as_json(values).array)
                 continue
-            fitted = self._value(values, types.get(name, NULL_TYPE), name in declared, depth)
+            place = Place((*path, name), types.get(name, NULL_TYPE), name in declared)
+            fitted = self._value(values, place)
             arrays[name], types[name], misfits[key] = fitted.array, fitted.type, fitted.misfits
         misfits = {key: array for key, array in misfits.items() if array is not None}
-        for banned in [key for key in misfits if not depth and not self.may_keep(key)]:
+        for banned in [key for key in misfits if not path and not self.may_keep(key)]:
             self.dropped += pc.count(misfits.pop(banned)).as_py()
         return arrays, self._json_object(misfits) if misfits else None
 
@@ -112,95 +122,132 @@ class Fitter:
             f"'{{' || nullif(concat_ws(',', {items}), '') || '}}'", **arrays
         )
 
-    def _value(self, values: Values, current: str, is_declared: bool, depth: int) -> Fitted:
+    def _value(self, values: Values, place: Place) -> Fitted:
         if values.array.null_count == len(values.array):
-            return Fitted(None, current)
-        if values.form is Form.TYPED:
-            if fitted := self._as_it_is(values, current, is_declared, depth):
-                return fitted
-            values = self.calculator.as_json(values)
-        elif values.form is Form.TEXT and current in (NULL_TYPE, "BIGINT", "DOUBLE"):
-            numbers = plain_numbers(values.array)
-            if numbers and (fitted := self._as_it_is(Values(numbers), current, is_declared, depth)):
-                return fitted
-        type_ = current
-        if not is_declared and (current in (NULL_TYPE, "BIGINT[]") or columns.is_number(current)):
-            kinds = self.calculator.kinds(values)
-            type_ = choose_type(kinds, values.form, None if current == NULL_TYPE else current)
-        if type_ == OBJECT and (depth >= MAX_STRUCT_DEPTH or self._room <= 0):
-            type_ = "JSON"
-        if values.form is Form.JSON and (type_ == OBJECT or _members(type_)):
-            return self._json_struct(values, current, is_declared, depth)
-        array, misfits = self.calculator.convert(values, type_, is_declared)
-        return Fitted(array, type_, misfits)
+            return Fitted(None, place.type)
+        typed = values if values.form is Form.TYPED else plainly_typed(values, place.type)
+        fitted = typed and self._as_it_is(typed, place)
+        if not fitted:
+            fitted = self._one_by_one(
+                self.calculator.as_json(values) if typed is values else values, place
+            )
+        if columns.is_integer(fitted.type) and _is_long(fitted.array) and not self._is_long(place):
+            self.long_integers.append(".".join(place.path))
+        return fitted
 
-    def _as_it_is(
-        self, values: Values, current: str, is_declared: bool, depth: int
-    ) -> Fitted | None:
-        """Typed values, if their column can take them all."""
-        array = values.array
-        if pa.types.is_struct(array.type) and (current == NULL_TYPE or _members(current)):
-            if depth >= MAX_STRUCT_DEPTH and current == NULL_TYPE:
-                return None
-            types = _members(values.type or NULL_TYPE)
+    def _is_long(self, place: Place) -> bool:
+        return ".".join(place.path) in self.long_integers
+
+    def _as_it_is(self, values: Values, place: Place) -> Fitted | None:
+        """Typed values, if their place can take them all."""
+        array, kind = values.array, _kind(place.type)
+        is_open = place.type == NULL_TYPE and len(place.path) <= MAX_DEPTH
+        inner = _members(values.type or NULL_TYPE)
+        if pa.types.is_struct(array.type):
             children = zip(array.type.names, array.flatten(), strict=True)
-            fields = Fields({key: Values(child, type=types.get(key)) for key, child in children})
-            return self._struct(fields, pc.is_null(array), current, is_declared, depth)
+            fields = Fields({key: Values(child, type=inner.get(key)) for key, child in children})
+            can_hold = is_open or kind == OBJECT
+            return self._struct(fields, pc.is_null(array), place) if can_hold else None
+        if pa.types.is_list(array.type) or pa.types.is_large_list(array.type):
+            items = Values(pc.list_flatten(array), type=inner.get("child"))
+            return self._list(values, array, items, place) if is_open or kind == LIST else None
         type_ = self.calculator.type_of(values)
-        wider = widen(current, type_)
-        if wider is None or (is_declared and wider != current):
+        wider = widen(place.type, type_)
+        if wider is None or (place.is_declared and wider != place.type):
             return None
-        if wider == "DOUBLE" and columns.is_integer(type_):
-            low, high = pc.min_max(array).as_py().values()
-            if max(-low, high) > EXACT_IN_DOUBLE:
-                return None
+        if wider == "DOUBLE" and (
+            self._is_long(place) or (columns.is_integer(type_) and _is_long(array))
+        ):
+            return None
         return Fitted(array, wider)
 
-    def _json_struct(self, values: Values, current: str, is_declared: bool, depth: int) -> Fitted:
-        is_object = pc.fill_null(pc.starts_with(values.array, "{"), False)
-        objects, others = (
-            pc.if_else(is_object, *pair) for pair in ((values.array, None), (None, values.array))
+    def _one_by_one(self, values: Values, place: Place) -> Fitted:
+        """Text or JSON, each value of which may or may not fit."""
+        type_ = place.type
+        if type_ == NULL_TYPE or (columns.is_number(type_) and not place.is_declared):
+            type_ = self.calculator.type_for(values, type_)
+        if type_ == "DOUBLE" and self._is_long(place):
+            type_ = place.type
+        if type_ in (OBJECT, LIST) and (len(place.path) > MAX_DEPTH or self._room <= 0):
+            type_ = "JSON"
+        if values.form is Form.JSON and _kind(type_):
+            return self._nested_json(values, place, _kind(type_))
+        array, misfits = self.calculator.convert(values, type_, place.is_declared)
+        return Fitted(array, type_, misfits)
+
+    def _nested_json(self, values: Values, place: Place, kind: str | None) -> Fitted:
+        is_kind = pc.fill_null(pc.starts_with(values.array, "{" if kind == OBJECT else "["), False)
+        alike, others = (
+            pc.if_else(is_kind, *pair) for pair in ((values.array, None), (None, values.array))
         )
-        known = set(map(fold, _members(current)))
-        fields = object_fields(self.calculator, objects, lambda key: fold(key) in known, MAX_FIELDS)
-        fitted = self._struct(fields, pc.invert(is_object), current, is_declared, depth)
+        if kind == OBJECT:
+            known = set(map(fold, _members(place.type)))
+            fields = object_fields(self.calculator, alike, lambda k: fold(k) in known, MAX_FIELDS)
+            fitted = self._struct(fields, pc.invert(is_kind), place)
+        else:
+            lists = self.calculator.column("json_extract(v, '$[*]')::VARCHAR[]", v=alike)
+            items = pc.list_flatten(lists)
+            items = pc.if_else(pc.equal(items, "null"), None, items)
+            fitted = self._list(values, lists, Values(items, Form.JSON), place)
         misfits = others if fitted.misfits is None else pc.coalesce(fitted.misfits, others)
-        return Fitted(fitted.array, fitted.type, unless_empty(misfits))
+        return replace(fitted, misfits=unless_empty(misfits))
 
-    def _struct(
-        self, fields: Fields, absent: Any, current: str, is_declared: bool, depth: int
-    ) -> Fitted:
-        types = _members(current)
-        arrays, misfits = self._object(fields, types, list(types) if is_declared else (), depth + 1)
+    def _struct(self, fields: Fields, absent: Any, place: Place) -> Fitted:
+        types = _members(place.type)
+        declared = list(types) if place.is_declared else ()
+        arrays, misfits = self._object(fields, types, declared, place.path)
         if not types:
-            return Fitted(None, current, misfits)
-        # Every field is there, since DuckDB casts between structs only if they share one.
-        items = ", ".join(
-            f"{identifier(name)} := "
-            f"CAST({f'v{n}' if arrays.get(name) is not None else 'NULL'} AS {type_})"
-            for n, (name, type_) in enumerate(types.items())
+            return Fitted(None, place.type, misfits)
+        children = [_whole(arrays.get(name), len(absent)) for name in types]
+        struct = pa.StructArray.from_arrays(children, list(types), mask=absent.combine_chunks())
+        return Fitted(pa.chunked_array([struct]), columns.nested_type("struct", types), misfits)
+
+    def _list(self, values: Values, lists: Any, items: Values, place: Place) -> Fitted:
+        """A list with an item that does not fit is also kept whole, as a misfit."""
+        item_type = _members(place.type).get("child", NULL_TYPE)
+        fitted = self._value(items, Place((*place.path, "*"), item_type, place.is_declared))
+        lengths = pc.list_value_length(lists).combine_chunks().cast(pa.int32())
+        ends = pc.cumulative_sum(pc.fill_null(lengths, 0))
+        array = pa.ListArray.from_arrays(
+            pa.concat_arrays([pa.array([0], pa.int32()), ends]),
+            _whole(fitted.array, len(items.array)),
+            mask=pc.is_null(lengths),
         )
-        given = {
-            f"v{n}": arrays[name] for n, name in enumerate(types) if arrays.get(name) is not None
-        }
-        struct = self.calculator.column(
-            f"CASE WHEN NOT absent THEN struct_pack({items}) END", absent=absent, **given
-        )
-        return Fitted(struct, columns.nested_type("struct", types), misfits)
+        misfits = None
+        if fitted.misfits is not None:
+            holders = pc.list_parent_indices(array).filter(pc.is_valid(fitted.misfits))
+            is_holder = pc.is_in(pa.arange(0, len(array)), holders)
+            misfits = pc.if_else(is_holder, self.calculator.as_json(values).array, None)
+        return Fitted(pa.chunked_array([array]), f"{fitted.type}[]", misfits)
 
 
-_ARROW = {"BIGINT": pa.int64(), "DOUBLE": pa.float64(), "BOOLEAN": pa.bool_()}
+def _whole(array: Any, length: int) -> Any:
+    return pa.nulls(length) if array is None else array.combine_chunks()
+
+
+def _is_long(integers: Any) -> bool:
+    return any(abs(end or 0) > EXACT_IN_DOUBLE for end in pc.min_max(integers).as_py().values())
 
 
 def _is_usable(key: str) -> bool:
     return 0 < len(key) <= _MAX_NAME_LENGTH and key.isprintable() and fold(key) not in _RESERVED
 
 
+def _kind(type_: str) -> str | None:
+    if type_ == LIST or type_.endswith("[]"):
+        return LIST
+    return OBJECT if type_ == OBJECT or (type_.startswith("STRUCT(") and type_[-1] == ")") else None
+
+
 def _members(type_: str) -> dict[str, str]:
-    """The fields of a STRUCT; none for any other type."""
-    is_struct = type_.startswith("STRUCT(") and type_.endswith(")")
-    return columns.members(columns.parse_type(type_)) if is_struct else {}
+    """The fields of a STRUCT, or the `child` of a list."""
+    return columns.members(columns.parse_type(type_)) if _kind(type_) else {}
 
 
 def _width(types: Columns) -> int:
-    return sum(1 + _width(_members(type_)) for type_ in types.values())
+    return sum(map(_type_width, types.values()))
+
+
+@cache
+def _type_width(type_: str) -> int:
+    return (_kind(type_) != LIST) + _width(_members(type_))

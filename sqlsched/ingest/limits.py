@@ -2,7 +2,7 @@
 
 MAX_LINE_BYTES = 4 << 20  # a longer line is a reject
 MAX_NESTING = 100  # a JSON record that is nested deeper is a reject
-MAX_STRUCT_DEPTH = 6  # objects below this level are kept as JSON values
+MAX_DEPTH = 8  # objects and lists below this level are kept as JSON values
 MAX_COLUMNS = 500  # of a store, nested fields included; further keys go to __extra__
 MAX_FIELDS = 100  # of one nested object
 MAX_REJECT_BYTES = 1 << 16  # of a reject's stored text

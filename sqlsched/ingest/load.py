@@ -101,7 +101,7 @@ def _run(
     with home.catalog.read() as txn:
         target = store.named(txn, name)
         known = [Position.load(record) for record in positions.read(txn, target, LOG).values()]
-    proven = {position.key for position in known if position.proven}
+    proven = {position.key for position in known}
     committer = Committer(home, name, options, target, proven, IngestReport(name))
     pipeline.run(home, committer, Positions(known), sources)
     return committer.report, committer.errors

@@ -1,96 +1,102 @@
 """Reading, parsing and committing, overlapped, with a bounded amount of input in memory."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
-
-import pyarrow as pa
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any, Protocol, TypeVar
 
 from sqlsched.home import Home
 from sqlsched.ingest.batches import Chunk
 from sqlsched.ingest.committing import Committer
-from sqlsched.ingest.positions import Position, Positions
-from sqlsched.ingest.reading import TABLE_ROWS, Reader, table_segment
+from sqlsched.ingest.positions import Positions
+from sqlsched.ingest.reading import Reader, frame_segments
 from sqlsched.ingest.segments import Segment
 from sqlsched.ingest.sources import Source
 from stores.errors import Error
 
 CHUNK_BYTES = 3 << 20  # parsed in one go
-BATCH_BYTES = 64 << 20  # committed in one go
-MAX_PARSERS = 8
+BATCH_BYTES = 96 << 20  # committed in one go; counts the text and what it is parsed into
+MAX_PARSERS = 4
+MB = 1_000_000
+
+
+class Part(Protocol):
+    @property
+    def size(self) -> int: ...
+    @property
+    def is_urgent(self) -> bool: ...
+
+
+P = TypeVar("P", bound=Part)
 
 
 def run(home: Home, committer: Committer, known: Positions, sources: Sequence[Any]) -> None:
-    encoding = committer.options.line_encoding
     threads = min(home.settings.threads or os.cpu_count() or 1, MAX_PARSERS)
     parsers, writer = ThreadPoolExecutor(threads), ThreadPoolExecutor(1)
     committing: Future[None] | None = None
-    batch: list[Future[Chunk]] = []
-    size = 0
-
-    def commit(chunks: list[Future[Chunk]]) -> Future[None]:
+    try:
+        unparsed = _grouped(_segments(home, committer, known, sources), CHUNK_BYTES)
+        chunks = _parsed(unparsed, committer.options.line_encoding, parsers, threads + 1)
+        for batch in map(Chunk.join, _grouped(chunks, BATCH_BYTES)):
+            shaped = None
+            if committing:
+                shaped = committer.anticipate(batch)
+                committing.result()
+            committing = writer.submit(committer.load, batch, shaped)
         if committing:
             committing.result()
-        return writer.submit(lambda: committer.load([chunk.result() for chunk in chunks]))
-
-    try:
-        for segments in _chunks(_segments(home, committer, known, sources)):
-            # A tail can be taken back only once it has been committed.
-            if segments[0].undo and batch:
-                committing, batch, size = commit(batch), [], 0
-            batch.append(parsers.submit(Chunk.parse, segments, encoding))
-            size += sum(segment.size for segment in segments)
-            if size >= BATCH_BYTES or segments[-1].is_urgent:
-                committing, batch, size = commit(batch), [], 0
-        if committing := commit(batch) if batch else committing:
-            committing.result()
     finally:
-        writer.shutdown()
         parsers.shutdown(cancel_futures=True)
+        writer.shutdown()
 
 
-def _chunks(segments: Iterable[Segment]) -> Iterator[list[Segment]]:
-    chunk: list[Segment] = []
+def _grouped(parts: Iterable[P], limit: int) -> Iterator[list[P]]:
+    group: list[P] = []
     size = 0
-    for segment in segments:
-        if segment.undo and chunk:
-            yield chunk
-            chunk, size = [], 0
-        chunk.append(segment)
-        size += segment.size
-        if size >= CHUNK_BYTES or segment.is_urgent:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+    for part in parts:
+        group.append(part)
+        size += part.size
+        if size >= limit or part.is_urgent:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _parsed(
+    groups: Iterable[list[Segment]], encoding: str, parsers: Executor, ahead: int
+) -> Iterator[Chunk]:
+    waiting: deque[Future[Chunk]] = deque()
+    for segments in groups:
+        waiting.append(parsers.submit(Chunk.parse, segments, encoding))
+        while len(waiting) > (0 if segments[-1].is_urgent else ahead):
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()
 
 
 def _segments(
     home: Home, committer: Committer, known: Positions, sources: Sequence[Any]
 ) -> Iterator[Segment]:
     reader = Reader(home, committer.options, known)
-    task = f"ingest {committer.name}"
-    for done, source in enumerate(sources):
+    task, done = f"ingest {committer.name} (MB)", 0
+    total = sum(source.size for source in sources if isinstance(source, Source)) // MB + 1
+    for source in sources:
         if not isinstance(source, Source):
-            yield from _frame_segments(source, home.clock.now())
+            yield from frame_segments(source, home.clock.now())
             continue
-        home.observer.progress(task, done, len(sources))
         try:
             for segment in reader.segments(source):
                 yield segment
+                home.observer.progress(
+                    task, (done + min(reader.bytes_read, source.size)) // MB, total
+                )
                 if segment.position.key in committer.failed:
                     break
         except Error as error:
             committer.errors.setdefault(source.name, str(error))
         except OSError as error:
             committer.errors.setdefault(source.name, error.strerror or str(error))
-    home.observer.progress(task, len(sources), len(sources))
-
-
-def _frame_segments(frame: Any, now: float) -> Iterator[Segment]:
-    source = Source(f"<{type(frame).__name__}>", now)
-    position, table = Position(source.name), pa.table(frame)
-    for start in range(0, len(table), TABLE_ROWS):
-        yield (segment := table_segment(source, position, table[start : start + TABLE_ROWS]))
-        position = segment.position
+        done += source.size
+    home.observer.progress(task, total, total)

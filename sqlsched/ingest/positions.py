@@ -22,6 +22,7 @@ FILE = "ingest file "  # the version of a file that was read to its end, and any
 LOG = "ingest log "  # a Position
 HABITS = "ingest habits"  # what the input has looked like so far
 
+HEAD_BYTES = 1 << 17  # of a file, from which its log and its format are told
 OPENING_LINES = 12
 MARK_BYTES = 2048
 
@@ -72,7 +73,6 @@ class Position:
     tail: Tail | None = None
     fields: str | None = None  # the header in force, for formats that may change it midway
     stamp: str | None = None  # of the file, once it has been read to its end
-    proven: bool = False  # whether any record has parsed
 
     def past(self, data: bytes, lines: int) -> "Position":
         """The position after more text. Marks thin out towards the start."""
@@ -92,27 +92,48 @@ class Position:
 
 
 class Positions:
-    """The known logs, found by their first lines."""
+    """The known logs, found by how they begin."""
 
     def __init__(self, known: Iterable[Position]) -> None:
         self._by_key: dict[str, Position] = {}
-        self._ending_in: dict[str, set[str]] = defaultdict(set)
         self._holding: dict[str, set[str]] = defaultdict(set)
+        self._ending_in: dict[str, set[str]] = defaultdict(set)
+        # Many short files share all their whole lines: a header, or none. Their tails differ.
+        self._tail_spans: dict[str, set[tuple[int, int]]] = defaultdict(set)
         for position in known:
             self.update(position)
 
+    def __contains__(self, key: str) -> bool:
+        return key in self._by_key
+
     def update(self, position: Position) -> None:
         self._by_key[position.key] = position
-        self._ending_in[position.opening[-1] if position.opening else ""].add(position.key)
         for line in position.opening:
             self._holding[line].add(position.key)
+        last = position.opening[-1] if position.opening else ""
+        if position.tail and position.tail.mark.end <= HEAD_BYTES:
+            start, end, tail = position.tail.mark
+            self._tail_spans[last].add((start, end))
+            last += tail
+        self._ending_in[last].add(position.key)
 
-    def opening_like(self, lines: list[str]) -> list[Position]:
-        """The logs whose first lines agree with these, as far as both go."""
-        keys = {key for line in ["", *lines] for key in self._ending_in.get(line, ())}
-        keys.update(self._holding.get(lines[-1], ()) if lines else ())
+    def beginning_like(self, head: bytes, lines: list[str]) -> list[Position]:
+        """The logs that agree with a file's head and its opening `lines`, as far as both go."""
+        ends = ["", *lines]
+        ends += [
+            line + digest(head[start:end])
+            for line in ends
+            for start, end in self._tail_spans.get(line, ())
+        ]
+        keys = {key for end in ends for key in self._ending_in.get(end, ())}
+        keys.update(self._holding.get(lines[-1], ()) if is_vouched_for(head, lines) else ())
         found = (self._by_key[key] for key in sorted(keys))
         return [each for each in found if each.opening[: len(lines)] == lines[: len(each.opening)]]
+
+
+def is_vouched_for(head: bytes, lines: list[str]) -> bool:
+    """Whether a file's opening lines are all of it, or enough to know it by."""
+    return len(lines) == OPENING_LINES or (head.endswith(b"\n") and len(head) < HEAD_BYTES)
 
 
 def read(txn: Transaction, store: Store | None, kind: str) -> dict[str, Any]:

@@ -13,10 +13,10 @@ from sqlsched.home import Home
 from sqlsched.ingest import positions
 from sqlsched.ingest.formats.choice import choose_format
 from sqlsched.ingest.options import Options
-from sqlsched.ingest.positions import OPENING_LINES, Position, Positions
+from sqlsched.ingest.positions import HEAD_BYTES, OPENING_LINES, Position, Positions
 from sqlsched.ingest.segments import Cutter, Segment
 from sqlsched.ingest.sources import Source, open_bytes
-from sqlsched.ingest.text import HEAD_BYTES, Text, open_text, spooled
+from sqlsched.ingest.text import Text, open_text, spooled
 from stores.errors import Error
 
 TABLE_ROWS = 65_536
@@ -29,7 +29,9 @@ class Reader:
         self._home = home
         self._options = options
         self._known = known
+        self._began = home.clock.now()
         self._openings: dict[str, list[str]] = {}
+        self.bytes_read = 0  # of the present source
 
     def segments(self, source: Source) -> Iterator[Segment]:
         with ExitStack() as stack:
@@ -39,15 +41,16 @@ class Reader:
             else:
                 found = self._lines(source, text, stack)
             for segment in found:
-                if source.stamp:
+                if source.stamp and (segment.lines or segment.position.key in self._known):
                     self._known.update(segment.position)
+                self.bytes_read = text.raw.offset
                 yield segment
 
     def _lines(self, source: Source, text: Text, stack: ExitStack) -> Iterator[Segment]:
         head = text.peek(HEAD_BYTES)
         opening = self._openings[source.name] = positions.opening(head)
         position, tail = Position(source.name), b""
-        for known in self._candidates(source, opening):
+        for known in self._candidates(source, head, opening):
             if (
                 known.stamp == source.stamp
                 and known.opening == opening
@@ -75,7 +78,7 @@ class Reader:
             form = choose_format(head, self._options, source.written).resumed(position.fields)
             for note in form.notes if position.offset == 0 else ():
                 self._home.observer.notice(f"{source.name}: {note}")
-            cutter = Cutter(source, position, form, opening, self._home.clock.now())
+            cutter = Cutter(source, position, form, opening, self._began)
             yield from cutter.cut(text, tail)
             position = cutter.position
         if text.fault:
@@ -87,7 +90,7 @@ class Reader:
 
         name = source.name if source.stamp else str(stack.enter_context(spooled(self._home, text)))
         opening = self._openings[source.name] = _whole_digest(name)
-        known = (each for each in self._candidates(source, opening) if each.opening)
+        known = (each for each in self._candidates(source, b"", opening) if each.opening)
         position = replace(next(known, Position("", opening=opening)), path=source.name)
         try:
             file = parquet.ParquetFile(stack.enter_context(open_bytes(name)), pre_buffer=False)
@@ -102,7 +105,7 @@ class Reader:
             raise Error(f"it is not a whole Parquet file: {error}") from error
         yield _finished(source, position)
 
-    def _candidates(self, source: Source, opening: list[str]) -> Iterator[Position]:
+    def _candidates(self, source: Source, head: bytes, opening: list[str]) -> Iterator[Position]:
         """The known logs that this source may be, the likeliest first.
 
         Two files with the same text are two logs, unless one is named as a copy of the other.
@@ -115,7 +118,8 @@ class Reader:
                 -known.offset,
             )
 
-        for known in sorted(self._known.opening_like(opening) if source.stamp else (), key=rank):
+        alike = self._known.beginning_like(head, opening) if source.stamp else ()
+        for known in sorted(alike, key=rank):
             if _is_named_after(known.path, source.name) or not self._is_in_place(known):
                 yield known
 
@@ -130,6 +134,14 @@ class Reader:
             except (OSError, Error):
                 return False
         return self._openings[known.path][: len(known.opening)] == known.opening
+
+
+def frame_segments(frame: Any, now: float) -> Iterator[Segment]:
+    source = Source(f"<{type(frame).__name__}>", now)
+    position, table = Position(source.name), pa.table(frame)
+    for start in range(0, len(table), TABLE_ROWS):
+        yield (segment := table_segment(source, position, table[start : start + TABLE_ROWS]))
+        position = segment.position
 
 
 def table_segment(source: Source, position: Position, table: Any) -> Segment:
@@ -169,5 +181,5 @@ def _verify(text: Text, known: Position) -> bytes | bool:
 
 def _is_early_copy(too_short: bool, known: Position, head: bytes, opening: list[str]) -> bool:
     """Whether a file is a copy of a known log that was made before the log's last lines came."""
-    vouched_for = len(opening) == OPENING_LINES or (head.endswith(b"\n") and len(head) < HEAD_BYTES)
-    return too_short and vouched_for and len(known.opening) >= len(opening)
+    is_alike = positions.is_vouched_for(head, opening) and len(known.opening) >= len(opening)
+    return too_short and is_alike

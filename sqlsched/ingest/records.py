@@ -1,7 +1,6 @@
-"""Parsed pieces as records: named values, with their event time."""
+"""Parsed pieces as records: named values."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Any
@@ -9,16 +8,11 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from sqlsched.ingest.formats.base import Piece, Shape
+from sqlsched.ingest.formats.base import Piece, Rejects, Shape
 from sqlsched.ingest.limits import MAX_COLUMNS, MAX_NESTING
-from sqlsched.ingest.options import Options
-from sqlsched.ingest.times import find_time_column, time_expression
 from sqlsched.ingest.values import Calculator, Form, Values, unless_empty
-from stores.columns import TIME, find
-from stores.quoting import literal, timestamp
-from stores.spans import EARLIEST, LATEST
-
-Rejects = list[tuple[int, str]]  # line and reason
+from stores.columns import find
+from stores.quoting import literal
 
 
 @dataclass(frozen=True)
@@ -41,6 +35,15 @@ class Records:
         members = {k: replace(v, array=cut(v.array)) for k, v in self.fields.members.items()}
         fields = replace(self.fields, members=members, overflow=cut(self.fields.overflow))
         return Records(cut(self.lines), fields, cut(self.time))
+
+    def key(self, name: str) -> str | None:
+        return name if name in self.fields.members else find(self.fields.members, name)
+
+    def without(self, name: str) -> "Records":
+        members = dict(self.fields.members)
+        if key := self.key(name):
+            del members[key]
+        return replace(self, fields=replace(self.fields, members=members))
 
 
 def unpack(
@@ -125,78 +128,3 @@ def _spread(
     ).columns
     members = {name: Values(column, form) for name, column in zip(names, columns, strict=True)}
     return Fields(members, unless_empty(rest))
-
-
-def time_column(batch: Iterable[Records], options: Options, usual: str | None) -> str:
-    """The name of the time column; `usual` is the one that earlier input had."""
-    names = dict.fromkeys(name for records in batch for name in records.fields.members)
-    if options.time_column or (usual in names and TIME not in names):
-        return str(options.time_column or usual)
-    return find_time_column(names)
-
-
-def with_time(calculator: Calculator, records: Records, name: str, options: Options) -> Records:
-    """The records with their time, which is NULL where it is missing or unreadable."""
-    members = records.fields.members
-    key = name if name in members else find(members, name)
-    top, _, path = name.partition(".")
-    if key:
-        values = members[key]
-    elif top in members:
-        pointer = literal("/" + path.replace(".", "/"))
-        json = calculator.as_json(members[top]).array
-        values = Values(calculator.column(f"v ->> {pointer}", v=json), Form.TEXT)
-    else:
-        values = Values(pa.chunked_array([pa.nulls(len(records.lines), pa.string())]))
-    type_ = calculator.type_of(values)
-    arrays, value = {"v": values.array}, values.text
-    if name.lower() == "time" and (date := find(members, "date")):
-        arrays["d"] = calculator.as_json(members[date]).array
-        is_clock = f"regexp_matches({value}::VARCHAR, '^\\d\\d?:\\d\\d')"
-        if calculator.column(f"bool_or({is_clock})", v=values.array)[0].as_py():
-            value, type_ = f"(d ->> '$') || ' ' || {value}", "VARCHAR"
-    time = time_expression("x", type_, options.time_format, calculator.zone)
-    times = calculator.query(
-        f"""SELECT CASE WHEN time >= {timestamp(EARLIEST)} AND time < {timestamp(LATEST)}
-                THEN time END
-            FROM (SELECT {time} AS time FROM (SELECT {value} AS x FROM t))""",
-        **arrays,
-    )
-    return replace(records, time=times.column(0))
-
-
-def without(records: Records, name: str) -> Records:
-    members = dict(records.fields.members)
-    members.pop(name if name in members else find(members, name) or "", None)
-    return replace(records, fields=replace(records.fields, members=members))
-
-
-def drop_timeless(records: Records, name: str, options: Options) -> tuple[Records, Rejects]:
-    if not records.time.null_count:
-        return records, []
-    timeless = records.where(pc.is_null(records.time))
-    members = timeless.fields.members
-    key = find(members, name)
-    values = members[key].array.to_pylist() if key else [None] * len(timeless.lines)
-    missing = f"the record has no {name}; name the time column with --time-column or TIME_COLUMN"
-    reasons = (missing if value is None else _unreadable(str(value), options) for value in values)
-    rejects = list(zip(timeless.lines.to_pylist(), reasons, strict=True))
-    return records.where(pc.is_valid(records.time)), rejects
-
-
-def _unreadable(text: str, options: Options) -> str:
-    if options.time_format:
-        return f"the time does not fit the format '{options.time_format}'"
-    advice = "give its form with --time-format or TIME_FORMAT"
-    if date := re.match(
-        r'"?\d\d?([/.-])\d\d?\1(\d{4}|\d\d)\b( \d\d?:\d\d(:\d\d)?( [AP]M)?)?', text
-    ):
-        clock = (" %I:%M" if date[5] else " %H:%M") if date[3] else ""
-        rest = f"{'%Y' if len(date[2]) == 4 else '%y'}{clock}"
-        rest += f"{':%S' * bool(date[4])}{' %p' * bool(date[5])}"
-        day_first, month_first = (
-            date[1].join([*order, rest]) for order in (("%d", "%m"), ("%m", "%d"))
-        )
-        choice = f"'{day_first}' or '{month_first}'"
-        return f"the date may have its day or its month first; {advice}: {choice}"
-    return f"the time is in no known form; {advice}, such as '%d/%m/%Y %H:%M' or 'epoch'"

@@ -9,9 +9,9 @@ from typing import Any
 from sqlsched.ingest import positions
 from sqlsched.ingest.formats.base import Format, Oversize
 from sqlsched.ingest.limits import MAX_LINE_BYTES
-from sqlsched.ingest.positions import Mark, Position, Tail
+from sqlsched.ingest.positions import HEAD_BYTES, Mark, Position, Tail
 from sqlsched.ingest.sources import Source
-from sqlsched.ingest.text import HEAD_BYTES, Text
+from sqlsched.ingest.text import Text
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,8 @@ class Cutter:
             more = text.peek(HEAD_BYTES)
             if self.format.continues(tail, more):
                 self.position = replace(self.position, tail=None)
+                if old.since >= self.now:  # of this very call, so perhaps not yet committed
+                    yield Segment(self.source, replace(self.position, tail=old), is_urgent=True)
                 yield Segment(self.source, self.position, undo=old)
             else:
                 line_end = b"" if tail.endswith(b"\n") else text.read(more.find(b"\n") + 1)

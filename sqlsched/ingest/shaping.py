@@ -1,129 +1,170 @@
 """From parsed pieces to the rows that a store takes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
 from pyarrow import compute as pc
 
-from sqlsched.ingest import records as steps
+from sqlsched.ingest import stamping
 from sqlsched.ingest.fitting import EXTRA, Fitter
-from sqlsched.ingest.formats.base import LINE, Piece
+from sqlsched.ingest.formats.base import LINE, Piece, Rejects
 from sqlsched.ingest.options import Options
-from sqlsched.ingest.records import Records, Rejects
+from sqlsched.ingest.records import Records, unpack
+from sqlsched.ingest.report import IngestReport
 from sqlsched.ingest.times import NoTimeColumn, is_time_name
 from sqlsched.ingest.values import Calculator
-from stores.columns import TIME, TIME_TYPE, find, fold
+from sqlsched.timing.moments import parse_zone
+from stores.columns import TIME, TIME_TYPE, Columns, find, fold
+from stores.database import Database
 from stores.errors import Error
-from stores.store import Store
+
+
+@dataclass(frozen=True)
+class Target:
+    """All of a store that shaping depends on. The defaults are a new logstore's."""
+
+    timed: bool = True
+    columns: Columns = field(default_factory=lambda: {TIME: TIME_TYPE})
+    declared: tuple[str, ...] = (TIME,)
+    habits: Mapping[str, Any] = field(default_factory=dict)  # of its earlier input
 
 
 @dataclass
-class Shaper:
-    """Shapes one batch, and keeps the account of what became of its records."""
+class Shaped:
+    """What became of a batch's records."""
 
-    calculator: Calculator
-    store: Store
-    options: Options
-    habits: dict[str, Any]  # of the store's earlier input: its time column, and its types
-    notice: Callable[[str], None]
+    target: Target
+    habits: dict[str, Any]
+    table: Any = None  # LINE, and arrays for some of `columns`
+    columns: Columns = field(default_factory=dict)
     rejects: Rejects = field(default_factory=list)
-    columns: Mapping[str, str] = field(default_factory=dict)
-    left_out: Any = field(default_factory=lambda: pa.chunked_array([], pa.int64()))
+    left_out: Any = ()  # the lines that the TRANSFORM filtered out
     withheld: int = 0
+    notices: set[str] = field(default_factory=set)
 
-    def rows(self, pieces: Sequence[Piece]) -> Any:
-        """A table with LINE, whose other columns cast to `columns`; None if there are no rows."""
-        batch, extra = self._unpacked(pieces), None
+    @property
+    def parsed(self) -> list[Any]:
+        return [lines for lines in (self.left_out, self.table and self.table[LINE]) if lines]
+
+    def report(self, store: str, rejects: int) -> IngestReport:
+        names = self.table.column_names if self.table else ()
+        hull = pc.min_max(self.table[TIME]).as_py() if TIME in names else {}
+        return IngestReport(
+            store,
+            rows=len(self.table or ()),
+            rejects=rejects,
+            start=hull.get("min"),
+            end=hull.get("max"),
+            misfits=pc.count(self.table[EXTRA]).as_py() if EXTRA in names else 0,
+            filtered=len(self.left_out),
+            withheld=self.withheld,
+        )
+
+
+def shape(database: Database, pieces: Sequence[Piece], target: Target, options: Options) -> Shaped:
+    shaped = Shaped(target, deepcopy(dict(target.habits)))
+    _Shaper(Calculator(database, parse_zone(options.timezone)), options, shaped).run(pieces)
+    return shaped
+
+
+@dataclass(frozen=True)
+class _Shaper:
+    calculator: Calculator
+    options: Options
+    out: Shaped
+
+    def run(self, pieces: Sequence[Piece]) -> None:
+        out, target = self.out, self.out.target
+        batch, extras = self._unpacked(pieces), None
         if batch and self.options.transform:
-            batch, extra = self._transformed(batch, self.options.transform)
-        if self.store.timed:
+            batch, extras = self._transformed(batch, self.options.transform)
+        if batch and target.timed:
             batch = self._timed(batch)
-        if not (batch := [records for records in batch if len(records.lines)]):
-            return None
-        fitter = Fitter(self.calculator, dict(self.store.columns), self.store.declared)
-        table, self.columns = fitter.table(batch), fitter.columns
-        return table if extra is None else self._with_extra(table, extra)
+        if batch := [records for records in batch if len(records.lines)]:
+            long = out.habits.setdefault("long integers", [])
+            fitter = Fitter(self.calculator, dict(target.columns), long, target.declared)
+            out.table, out.columns = fitter.table(batch), fitter.columns
+            if extras is not None:
+                out.table = self._with_extras(out.table, extras)
 
     def _unpacked(self, pieces: Sequence[Piece]) -> list[Records]:
-        time = self.options.time_column or self.habits.get("time") or ""
-        inputs = self.habits.get("columns", {})
-        known = set(map(fold, [*self.store.columns, *inputs, time, time.partition(".")[0]]))
+        time = self.options.time_column or self.out.habits.get("time") or ""
+        inputs = self.out.habits.get("input columns", {})
+        known = set(map(fold, [*self.out.target.columns, *inputs, time, time.partition(".")[0]]))
         batch = []
         for piece in pieces:
-            records, rejects = steps.unpack(
+            records, rejects = unpack(
                 self.calculator, piece, lambda key: fold(key) in known or is_time_name(key)
             )
-            self.rejects += rejects
+            self.out.rejects += rejects
             batch += [records] if len(records.lines) else []
         return batch
 
-    def _with_times(self, batch: list[Records]) -> tuple[list[Records], str]:
-        name = steps.time_column(batch, self.options, self.habits.get("time"))
-        self.habits["time"] = name
-        return [steps.with_time(self.calculator, each, name, self.options) for each in batch], name
+    def _stamped(self, batch: list[Records]) -> tuple[list[Records], str]:
+        name = stamping.time_column(batch, self.options, self.out.habits.get("time"))
+        self.out.habits["time"] = name
+        return [stamping.stamp(self.calculator, each, name, self.options) for each in batch], name
 
     def _timed(self, batch: list[Records]) -> list[Records]:
-        name = self.habits.get("time", TIME)
-        if batch and batch[0].time is None:
+        """The records that have a time, without the column that it came from."""
+        name = self.out.habits.get("time", TIME)
+        if batch[0].time is None:
             try:
-                batch, name = self._with_times(batch)
+                batch, name = self._stamped(batch)
             except NoTimeColumn as error:
-                reason = str(error)
-                self.rejects += [
-                    (line, reason) for each in batch for line in each.lines.to_pylist()
-                ]
+                # Without a header, the names that it lists are a record's values.
+                reason = str(NoTimeColumn([]) if self.options.transform else error)
+                lines = (line for each in batch for line in each.lines.to_pylist())
+                self.out.rejects += [(line, reason) for line in lines]
                 return []
         timed = []
         for records in batch:
-            records, rejects = steps.drop_timeless(records, name, self.options)
-            self.rejects += rejects
-            is_wanted = name != TIME and find(self.store.declared, name)
-            timed.append(records if is_wanted else steps.without(records, name))
+            records, rejects = stamping.drop_timeless(self.calculator, records, name, self.options)
+            self.out.rejects += rejects
+            is_wanted = name != TIME and find(self.out.target.declared, name)
+            timed.append(records if is_wanted else records.without(name))
         return timed
 
     def _transformed(self, batch: list[Records], text: str) -> tuple[list[Records], Any]:
         """The transform's output, and a table of LINE and the EXTRA that its input had."""
         from sqlsched.ingest.transforming import Transform  # late: it brings in the compiler
 
-        transform = Transform.of(self.calculator, text)
-        batch = self._with_input_times(batch, transform.names(TIME))
-        types = dict(self.habits.get("columns", {}))
-        fitter = Fitter(self.calculator, types, may_keep=transform.may_keep)
+        out, transform = self.out, Transform.of(self.calculator, text)
+        if out.target.timed:
+            batch = self._with_input_times(batch, may_derive=transform.names(TIME))
+        types = out.habits.setdefault("input columns", {})
+        long = out.habits.setdefault("long input integers", [])
+        fitter = Fitter(self.calculator, types, long, may_keep=transform.may_keep)
         table = fitter.table(batch)
-        self.habits["columns"], self.withheld = types, fitter.dropped
         given = {TIME: TIME_TYPE} | types if TIME in table.column_names else types
-        records, extra, rejects = transform.apply(table, given, self.notice)
-        self.rejects += rejects
-        accounted = pa.chunked_array(
-            [*records.lines.chunks, pa.array([line for line, _ in rejects], pa.int64())]
-        )
-        self.left_out = table[LINE].filter(pc.invert(pc.is_in(table[LINE], accounted)))
+        records, extra, rejects = transform.apply(table, given, out.notices.add)
+        out.rejects += rejects
+        failed = pa.array([line for line, _ in rejects], pa.int64())
+        accounted = pa.chunked_array([*records.lines.chunks, failed])
+        out.left_out = table[LINE].filter(pc.invert(pc.is_in(table[LINE], accounted)))
+        out.withheld = fitter.dropped
         extras = None if extra is None else pa.table({LINE: records.lines, EXTRA: extra})
-        if self.store.timed and TIME in records.fields.members:
-            records = steps.without(
-                steps.with_time(self.calculator, records, TIME, self.options), TIME
-            )
+        if out.target.timed and TIME in records.fields.members:
+            records = stamping.stamp(self.calculator, records, TIME, self.options).without(TIME)
         return [records], extras
 
     def _with_input_times(self, batch: list[Records], may_derive: bool) -> list[Records]:
         """Give the records their time if they have one before they are transformed."""
         try:
-            timed, name = self._with_times(batch) if self.store.timed else (batch, "")
+            timed, name = self._stamped(batch)
         except Error as error:
             if may_derive or isinstance(error, NoTimeColumn):
                 return batch
             raise
-        if not any(
-            find(each.fields.members, key)
-            for each in batch
-            for key in (name, name.partition(".")[0])
-        ):
-            return batch
-        return [steps.without(each, TIME) for each in timed]
+        keys = name, name.partition(".")[0]
+        if any(find(each.fields.members, key) for each in batch for key in keys):
+            return [each.without(TIME) for each in timed]
+        return batch
 
-    def _with_extra(self, table: Any, extras: Any) -> Any:
+    def _with_extras(self, table: Any, extras: Any) -> Any:
         extra = extras[EXTRA].take(pc.index_in(table[LINE], extras[LINE]))
         if EXTRA in table.column_names:
             both = "coalesce(json_merge_patch(v, w)::VARCHAR, v, w)"

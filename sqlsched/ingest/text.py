@@ -4,7 +4,6 @@ import codecs
 import glob
 import re
 import select
-import shutil
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,11 +15,11 @@ import pyarrow as pa
 
 from sqlsched.home import Home
 from sqlsched.ingest.options import Options
+from sqlsched.ingest.positions import HEAD_BYTES
 from sqlsched.ingest.sources import open_bytes
 from stores.errors import Error, QueryError
 from stores.quoting import literal
 
-HEAD_BYTES = 1 << 17
 PIPE_PATIENCE_SECONDS = 2.0
 _COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
 # An array of objects, or objects that are spread over lines.
@@ -35,10 +34,11 @@ class Text:
     def __init__(self, stream: Any, piece: int | None = None) -> None:
         self.fault: str | None = None
         self.ended = False
+        self.raw = self  # the source's own bytes, where these are decompressed ones
         self._stream = stream
         self._piece = piece  # a failing read gives nothing, so a fragile stream is read in pieces
         self._ahead = b""
-        self._offset = 0
+        self.offset = 0
 
     def peek(self, size: int) -> bytes:
         self._ahead += self._pull(size - len(self._ahead))
@@ -47,7 +47,7 @@ class Text:
     def read(self, size: int) -> bytes:
         data = self._ahead[:size] + self._pull(size - len(self._ahead))
         self._ahead = self._ahead[size:]
-        self._offset += len(data)
+        self.offset += len(data)
         return data
 
     def close(self) -> None:
@@ -55,12 +55,12 @@ class Text:
 
     def unread(self, data: bytes) -> None:
         self._ahead = data + self._ahead
-        self._offset -= len(data)
+        self.offset -= len(data)
 
     def skip_to(self, offset: int) -> None:
-        if not self._piece and offset > self._offset + len(self._ahead):
-            self._offset, self._ahead = self._stream.seek(offset), b""
-        while self._offset < offset and self.read(min(offset - self._offset, 1 << 22)):
+        if not self._piece and offset > self.offset + len(self._ahead):
+            self.offset, self._ahead = self._stream.seek(offset), b""
+        while self.offset < offset and self.read(min(offset - self.offset, 1 << 22)):
             pass
 
     @property
@@ -105,7 +105,7 @@ class Pipe(Text):
 def open_text(home: Home, name: str, options: Options) -> Iterator[Text]:
     with ExitStack() as stack:
         stream = stack.enter_context(open_bytes(name))
-        text = Text(stream) if stream.seekable() else Pipe(stream, HEAD_BYTES)
+        text = raw = Text(stream) if stream.seekable() else Pipe(stream, HEAD_BYTES)
         for magic, compression in _COMPRESSIONS.items():
             if text.peek(8).startswith(magic):
                 text = Text(
@@ -120,6 +120,7 @@ def open_text(home: Home, name: str, options: Options) -> Iterator[Text]:
         if document and not options.pattern:
             lines = stack.enter_context(_as_lines(home, text, is_array=bool(document[1])))
             text = Text(stack.enter_context(lines.open("rb")))
+        text.raw = raw
         yield text
 
 
@@ -129,7 +130,8 @@ def spooled(home: Home, text: Text) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=home.catalog.owner.folder) as folder:
         path = Path(folder, "input")
         with path.open("wb") as copy:
-            shutil.copyfileobj(text, copy, 1 << 22)
+            while not text.exhausted:
+                copy.write(text.read(1 << 22))
         if text.fault:
             raise Error(text.fault)
         yield path

@@ -1,7 +1,7 @@
 """Which column holds the event time, and SQL that reads it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from zoneinfo import ZoneInfo
 
 from stores.columns import TIME, TIME_TYPE, fold, is_integer, is_number
@@ -37,6 +37,10 @@ _LOCAL = (
 class NoTimeColumn(Error):
     """No column has one of the usual names."""
 
+    def __init__(self, names: Sequence[str]) -> None:
+        among = f" among {', '.join(names[:20])}" if names else ""
+        super().__init__(f"found no time column{among}; name it with --time-column or TIME_COLUMN")
+
 
 def is_time_name(name: str) -> bool:
     return _plain(name) in (TIME, *USUAL_NAMES, *LESSER_NAMES)
@@ -57,10 +61,7 @@ def find_time_column(columns: Iterable[str]) -> str:
                 f"the time could be in {' or '.join(found)}; "
                 "choose with --time-column or TIME_COLUMN"
             )
-    raise NoTimeColumn(
-        f"found no time column among {', '.join(names[:20]) or 'no columns'}; "
-        "name it with --time-column or TIME_COLUMN"
-    )
+    raise NoTimeColumn(names)
 
 
 def time_expression(

@@ -11,9 +11,9 @@ import pyarrow as pa
 from sqlsched.compiler import tree
 from sqlsched.compiler.transform import compile_transform
 from sqlsched.ingest.fitting import EXTRA
-from sqlsched.ingest.formats.base import LINE
-from sqlsched.ingest.records import Fields, Records, Rejects
-from sqlsched.ingest.values import Calculator, Values
+from sqlsched.ingest.formats.base import LINE, Rejects
+from sqlsched.ingest.records import Fields, Records
+from sqlsched.ingest.values import Calculator, Values, registered
 from stores import columns
 from stores.columns import NULL_TYPE, TIME, Columns, fold
 from stores.errors import BindError, Error, QueryError
@@ -97,7 +97,7 @@ class Transform:
     def _run(self, table: Any, query: str, rejects: Rejects) -> Any:
         """Halve a table on which the transform fails, down to the records that make it fail."""
         try:
-            with self.calculator.view(table) as name:
+            with registered(self.calculator.database, table) as name:
                 return self.calculator.table(query.replace("\0", name, 1)).sort_by(LINE)
         except QueryError as error:
             # The rest of the message may quote a value that was to be masked.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import count
 from typing import Any
@@ -16,9 +16,11 @@ from sqlsched.ingest.times import time_expression
 from stores.columns import NULL_TYPE, TIME_TYPE, is_integer, is_number, parse_type, widen
 from stores.database import Database
 
-OBJECT = "an object"  # in place of a type: a STRUCT of whatever fields it turns out to have
+# In place of types, for values whose fields or items have yet to be looked at.
+OBJECT, LIST = "an object", "a list"
 # A text column is numeric if this share of its values are numbers.
 NUMERIC_SHARE = 0.95
+SAMPLE_VALUES = 2_000
 
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?"
 _PLACEHOLDERS = "('', '-', 'na', 'n/a', 'null', 'none', 'nan', '#n/a', '\\n')"
@@ -47,6 +49,18 @@ class Values:
         return "(v ->> '$')" if self.form is Form.JSON else "v"
 
 
+@contextmanager
+def registered(database: Database, table: Any) -> Iterator[str]:
+    """A name by which SQL reads an Arrow table."""
+    name = f"__arrow_{next(_names)}"
+    with database.translating():
+        database.connection.register(name, table)
+    try:
+        yield name
+    finally:
+        database.connection.unregister(name)
+
+
 @dataclass(frozen=True)
 class Calculator:
     """Runs SQL over Arrow arrays, as the table `t`."""
@@ -54,18 +68,8 @@ class Calculator:
     database: Database
     zone: ZoneInfo
 
-    @contextmanager
-    def view(self, table: Any) -> Iterator[str]:
-        name = f"__arrow_{next(_names)}"
-        with self.database.translating():
-            self.database.connection.register(name, table)
-        try:
-            yield name
-        finally:
-            self.database.connection.unregister(name)
-
     def query(self, sql: str, **arrays: Any) -> Any:
-        with self.view(pa.table(arrays)) as name:
+        with registered(self.database, pa.table(arrays)) as name:
             return self.table(f"WITH t AS (FROM {name}) {sql}")
 
     def table(self, sql: str) -> Any:
@@ -78,7 +82,7 @@ class Calculator:
     def type_of(self, values: Values) -> str:
         if known := values.type or _PLAIN_TYPES.get(values.array.type):
             return known
-        with self.view(pa.table({"v": values.array[:0]})) as name:
+        with registered(self.database, pa.table({"v": values.array[:0]})) as name:
             type_ = self.database.describe(f"FROM {name}")[0][1]
         return "VARCHAR" if type_.startswith("ENUM") else type_
 
@@ -86,11 +90,24 @@ class Calculator:
         if values.form is Form.JSON:
             return values
         typed = f"CAST(v AS {values.type})" if values.type else "v"
-        text = f"CASE WHEN v IS NOT NULL THEN to_json({typed})::VARCHAR END"
+        json = f"to_json({typed})"
+        if pa.types.is_struct(values.array.type):  # a struct has NULL for each absent key
+            json = f"json_merge_patch('{{}}', {json})"
+        text = f"CASE WHEN v IS NOT NULL THEN {json}::VARCHAR END"
         return Values(self.column(text, v=values.array), Form.JSON)
 
-    def kinds(self, values: Values) -> dict[str, int]:
-        """How many values would choose each type, in order of preference for a tie."""
+    def type_for(self, values: Values, current: str) -> str:
+        """The type of a new or numeric column once it has taken these values."""
+        if current == NULL_TYPE and len(values.array) > SAMPLE_VALUES:
+            # Text takes any value without loss, so a sample can settle it.
+            every = len(values.array) // SAMPLE_VALUES
+            sample = values.array.take(pa.arange(0, len(values.array), every))
+            if self._kinds(replace(values, array=sample)).keys() == {"VARCHAR"}:
+                return "VARCHAR"
+        return _choose_type(self._kinds(values), values.form, current)
+
+    def _kinds(self, values: Values) -> dict[str, int]:
+        """How many values would choose each type."""
         kind = f"""CASE
             WHEN regexp_full_match(x, '-?(0|[1-9]\\d{{0,17}})') THEN 'BIGINT'
             WHEN regexp_full_match(x, '-?[1-9]\\d{{18,36}}')
@@ -101,8 +118,7 @@ class Calculator:
             WHEN lower(x) IN {_PLACEHOLDERS} THEN 'placeholder'
             ELSE 'VARCHAR' END"""
         if values.form is Form.JSON:
-            kind = f"""CASE v[1] WHEN '{{' THEN if(v = '{{}}', 'placeholder', '{OBJECT}')
-                WHEN '[' THEN 'list ' || left(json_structure(v), 12)
+            kind = f"""CASE v[1] WHEN '{{' THEN '{OBJECT}' WHEN '[' THEN '{LIST}'
                 WHEN '"' THEN if(lower(v[2:-2]) IN {_PLACEHOLDERS}, 'placeholder', 'VARCHAR')
                 ELSE {kind} END"""
         found = self.query(
@@ -153,7 +169,9 @@ class Calculator:
             time = f"make_timestamp(epoch_us({time_expression(text, 'VARCHAR', None, _UTC)}))"
             return f"TRY_CAST({time} AS {type_})" if type_ != "DATE" else _whole_day(time)
         if parse_type(type_).id in ("list", "array", "map", "struct"):
-            return _nested(type_)
+            cast = f"TRY_CAST(v::JSON AS {type_})"
+            is_kept = f"to_json({cast}) = json(v)"
+            return f"CASE WHEN NOT json_valid(v) THEN NULL WHEN {is_kept} THEN {cast} END"
         return cast
 
 
@@ -164,56 +182,38 @@ def _whole_day(time: str) -> str:
     return f"CASE WHEN epoch_us({time}) % 86400000000 = 0 THEN CAST({time} AS DATE) END"
 
 
-def _nested(type_: str) -> str:
-    """JSON as a list or a map, if it is the same when turned back."""
-    cast = f"TRY_CAST(v::JSON AS {type_})"
-    same = f"to_json({cast}) = json(v)"
-    if type_ in ("VARCHAR[]", "JSON[]"):
-        same = "v[1] = '['"
-    elif type_ == "DOUBLE[]":
-        same = (
-            "regexp_full_match(v, '\\[[-+.,eE\\d]*\\]') AND NOT regexp_matches(v, '[-\\[,]\\d{16}')"
-        )
-    return f"CASE WHEN NOT json_valid(v) THEN NULL WHEN {same} THEN {cast} END"
-
-
 def unless_empty(array: Any) -> Any:
     return array if array.null_count < len(array) else None
 
 
-def choose_type(kinds: dict[str, int], form: Form, current: str | None) -> str:
-    """The type of a column once it has taken values of these kinds."""
+def _choose_type(kinds: dict[str, int], form: Form, current: str) -> str:
     numbers = [kind for kind in kinds if kind in ("BIGINT", "HUGEINT", "DOUBLE")]
     number = next((kind for kind in ("DOUBLE", "HUGEINT") if kind in numbers), "BIGINT")
-    lists = {kind.removeprefix("list ") for kind in kinds if kind.startswith("list ")}
-    if current:
-        if current == "BIGINT[]" and '["DOUBLE"]' in lists:
-            return "DOUBLE[]"
-        return (widen(current, number) or current) if numbers and is_number(current) else current
+    if current != NULL_TYPE:
+        return (widen(current, number) or current) if numbers else current
     votes = {number: sum(kinds[kind] for kind in numbers)}
-    votes |= {kind: kinds.get(kind, 0) for kind in ("BOOLEAN", OBJECT)}
-    votes[_list_type(lists)] = sum(kinds[f"list {kind}"] for kind in lists)
+    votes |= {kind: kinds.get(kind, 0) for kind in ("BOOLEAN", OBJECT, LIST)}
     votes["VARCHAR"] = kinds.get("VARCHAR", 0) + kinds.get("code", 0)
     winner = max(votes, key=lambda kind: votes[kind])
-    if not votes[winner]:
-        return "VARCHAR"
-    is_doubtful = votes[winner] < NUMERIC_SHARE * sum(votes.values()) or {"code", "HUGEINT"} & set(
-        kinds
-    )
-    return "VARCHAR" if form is Form.TEXT and is_doubtful else winner
+    has_codes = "code" in kinds or "HUGEINT" in kinds
+    is_doubtful = has_codes or votes[winner] < NUMERIC_SHARE * sum(votes.values())
+    return "VARCHAR" if not votes[winner] or (form is Form.TEXT and is_doubtful) else winner
 
 
-def _list_type(structures: set[str]) -> str:
-    items = {structure.strip('["]') for structure in structures} - {"NULL"}
-    if items <= {"VARCHAR"}:
-        return "VARCHAR[]"
-    if items <= {"BIGINT", "UBIGINT", "DOUBLE"}:
-        return "DOUBLE[]" if "DOUBLE" in items else "BIGINT[]"
-    return "BOOLEAN[]" if items == {"BOOLEAN"} else "JSON[]"
+def plainly_typed(values: Values, current: str) -> Values | None:
+    """The usual cases, done quickly: values that are all plain numbers, or all plain strings."""
+    array = values.array
+    if values.form is Form.JSON and current in (NULL_TYPE, "VARCHAR"):
+        are_strings = pc.all(pc.starts_with(array, '"')).as_py()
+        if are_strings and not pc.any(pc.match_substring(array, "\\")).as_py():
+            return Values(pc.binary_slice(array.cast(pa.binary()), 1, -1).cast(pa.string()))
+    if current in (NULL_TYPE, "BIGINT", "DOUBLE") and (numbers := _plain_numbers(array)):
+        return Values(numbers)
+    return None
 
 
-def plain_numbers(text: Any) -> Any:
-    """Text that is all short, plainly spelled numbers, as numbers: the usual case, done quickly."""
+def _plain_numbers(text: Any) -> Any:
+    """Text that is all short, plainly spelled numbers, as numbers."""
 
     def are_plain(some: Any) -> bool:
         return pc.all(pc.match_substring_regex(some, f"^{_NUMBER}$")).as_py() is not False

@@ -1,18 +1,19 @@
 """What every format provides."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from sqlsched.ingest.limits import MAX_LINE_BYTES
+from sqlsched.ingest.limits import MAX_COLUMNS, MAX_LINE_BYTES
 
 if TYPE_CHECKING:
     import polars as pl
 
 LINE = "__line__"  # the line on which a record starts, from 0
+Rejects = list[tuple[int, str]]  # line and reason
 
 
 class Shape(Enum):
@@ -31,13 +32,19 @@ class Piece:
     untyped: frozenset[str] = frozenset()  # text columns that may turn out to hold numbers
     exact_names: bool = False  # whether names that differ in case are different fields
 
+    @property
+    def size(self) -> int:
+        """Records whose keys are not yet known may each take room in every column."""
+        unknown = 0 if self.shape is Shape.COLUMNS else len(self.lines) * MAX_COLUMNS
+        return int(self.table.nbytes) + unknown
+
 
 @dataclass(frozen=True)
 class Parsed:
     """Each line that starts a record is in one piece, or rejected. Blank lines are neither."""
 
     pieces: Sequence[Piece] = ()
-    rejects: Sequence[tuple[int, str]] = ()  # line and reason
+    rejects: Rejects = field(default_factory=list)
 
 
 class Format:
@@ -83,7 +90,9 @@ def line_frame(data: bytes) -> "pl.DataFrame":
 
 
 def frame_piece(frame: "pl.DataFrame", untyped: Sequence[str] = (), **how: Any) -> Piece:
-    table = frame.to_arrow()
+    import polars as pl
+
+    table = frame.to_arrow(compat_level=pl.CompatLevel.oldest())
     return Piece(table[LINE], table.drop_columns(LINE), untyped=frozenset(untyped), **how)
 
 

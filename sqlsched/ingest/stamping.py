@@ -1,0 +1,110 @@
+"""Records get their event time, or a reason why they have none."""
+
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+from pyarrow import compute as pc
+
+from sqlsched.ingest.formats.base import Rejects
+from sqlsched.ingest.options import Options
+from sqlsched.ingest.records import Records
+from sqlsched.ingest.times import find_time_column, time_expression
+from sqlsched.ingest.values import Calculator, Form, Values
+from stores.columns import TIME, find
+from stores.quoting import literal
+from stores.spans import EARLIEST, LATEST
+
+_MOMENT = pa.timestamp("us", "UTC")
+_SHORT_DATE = re.compile(r'"?\d\d?([/.-])\d\d?\1(\d{4}|\d\d)\b( \d\d?:\d\d(:\d\d)?( [AP]M)?)?')
+
+
+def time_column(batch: Iterable[Records], options: Options, usual: str | None) -> str:
+    """The name of the time column; `usual` is the one that earlier input had."""
+    names = dict.fromkeys(name for records in batch for name in records.fields.members)
+    is_as_usual = usual and (usual in names or usual.partition(".")[0] in names)
+    if options.time_column or (is_as_usual and TIME not in names):
+        return str(options.time_column or usual)
+    return find_time_column(names)
+
+
+def stamp(calculator: Calculator, records: Records, name: str, options: Options) -> Records:
+    """The records with their time, which is NULL where it is missing or unreadable."""
+    values = _values(calculator, records, name)
+    times = None if options.time_format else _plain_times(values, calculator.zone)
+    if times is None:
+        type_ = calculator.type_of(values)
+        time = time_expression("x", type_, options.time_format, calculator.zone)
+        query = f"SELECT epoch_us({time}) FROM (SELECT {values.text} AS x FROM t)"
+        times = calculator.query(query, v=values.array).column(0)
+    micros = times.cast(pa.int64())
+    is_supported = pc.and_(
+        pc.greater_equal(micros, EARLIEST * 1_000_000), pc.less(micros, LATEST * 1_000_000)
+    )
+    return replace(records, time=pc.if_else(is_supported, micros, None).cast(_MOMENT))
+
+
+def _values(calculator: Calculator, records: Records, name: str) -> Values:
+    """A column, a nested field, or a time of day joined to its date."""
+    members = records.fields.members
+    top, _, path = name.partition(".")
+    if key := records.key(name):
+        values = members[key]
+    elif top in members:
+        pointer = literal("/" + path.replace(".", "/"))
+        json = calculator.as_json(members[top]).array
+        return Values(calculator.column(f"v ->> {pointer}", v=json), Form.TEXT)
+    else:
+        return Values(pa.chunked_array([pa.nulls(len(records.lines), pa.string())]))
+    if name.lower() == "time" and (date := find(members, "date")):
+        clock, day = (calculator.as_json(each).array for each in (values, members[date]))
+        joined = """CASE WHEN regexp_matches(v, '^"\\d\\d?:\\d\\d')
+            THEN (d ->> '$') || ' ' || (v ->> '$') ELSE v ->> '$' END"""
+        return Values(calculator.column(joined, v=clock, d=day), Form.TEXT)
+    return values
+
+
+def _plain_times(values: Values, zone: ZoneInfo) -> Any:
+    """The usual case, done quickly: timestamps or ISO 8601, all with an offset or all in UTC."""
+    array, in_utc = values.array, zone.key == "UTC"
+    zones: list[str | None] = []
+    if pa.types.is_timestamp(array.type) and (array.type.tz or in_utc):
+        zones = ["UTC"]
+    elif values.form is not Form.JSON and array.type in (pa.string(), pa.large_string()):
+        zones = ["UTC", None] if in_utc else ["UTC"]
+    for name in zones:
+        with suppress(pa.ArrowInvalid):
+            array[:1].cast(kind := pa.timestamp("us", name))  # to fail on every row is slow
+            return array.cast(kind)
+    return None
+
+
+def drop_timeless(
+    calculator: Calculator, records: Records, name: str, options: Options
+) -> tuple[Records, Rejects]:
+    if not records.time.null_count:
+        return records, []
+    timeless = records.where(pc.is_null(records.time))
+    values = calculator.as_json(_values(calculator, timeless, name)).array.to_pylist()
+    missing = f"the record has no {name}; name the time column with --time-column or TIME_COLUMN"
+    reasons = (missing if value is None else _unreadable(value, options) for value in values)
+    rejects = list(zip(timeless.lines.to_pylist(), reasons, strict=True))
+    return records.where(pc.is_valid(records.time)), rejects
+
+
+def _unreadable(text: str, options: Options) -> str:
+    if options.time_format:
+        return f"the time does not fit the format '{options.time_format}'"
+    advice = "give its form with --time-format or TIME_FORMAT"
+    if not (date := _SHORT_DATE.match(text)):
+        return f"the time is in no known form; {advice}, such as '%d/%m/%Y %H:%M' or 'epoch_s'"
+    mark, year, clock, seconds, noon = date.groups()
+    rest = "%Y" if len(year) == 4 else "%y"
+    if clock:
+        rest += f" {'%I' if noon else '%H'}:%M{':%S' if seconds else ''}{' %p' if noon else ''}"
+    choice = f"'%d{mark}%m{mark}{rest}' or '%m{mark}%d{mark}{rest}'"
+    return f"the date may have its day or its month first; {advice}: {choice}"

@@ -1,0 +1,117 @@
+"""Rows that are already in Arrow into Parquet, in half the time that DuckDB takes over them."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import compute as pc
+from pyarrow import parquet
+
+from stores import columns
+from stores.columns import INSTANCE, NULL_TYPE, ORIGIN, TIME, TIME_TYPE, WRITE, Columns
+from stores.commit import Change
+from stores.occupancy import Histogram
+from stores.spans import EARLIEST
+from stores.storage import filesystem, reporting
+from stores.write import ROW_GROUP_ROWS, Writer, cuts, layout_of, row_cap
+
+# The types that DuckDB reads back unchanged from Arrow's files.
+_LEAVES = {
+    **{"TINYINT": pa.int8(), "SMALLINT": pa.int16(), "INTEGER": pa.int32(), "BIGINT": pa.int64()},
+    **{"FLOAT": pa.float32(), "DOUBLE": pa.float64(), "BOOLEAN": pa.bool_(), "JSON": pa.json_()},
+    **{"VARCHAR": pa.string(), NULL_TYPE: pa.string(), TIME_TYPE: pa.timestamp("us", "UTC")},
+}
+
+
+@cache
+def arrow_type(type_: str) -> Any:
+    """The Arrow type that is written for a DuckDB type; None if only DuckDB can write it."""
+    if type_ in _LEAVES:
+        return _LEAVES[type_]
+    parsed = columns.parse_type(type_)
+    if parsed.id not in ("struct", "list"):
+        return None
+    members = {name: arrow_type(member) for name, member in columns.members(parsed).items()}
+    if any(member is None for member in members.values()):
+        return None
+    return pa.struct(members) if parsed.id == "struct" else pa.list_(members["child"])
+
+
+def can_append(writer: Writer, types: Columns) -> bool:
+    return writer.store.timed and all(arrow_type(type_) is not None for type_ in types.values())
+
+
+def append(writer: Writer, table: Any, types: Columns) -> Change:
+    """`Writer.append` for a table whose rows all have a time, and which may have an INSTANCE.
+
+    `types` are all the store's columns once it has taken the rows. The table may lack some.
+    """
+    wanted = {**types, **ORIGIN}
+    table = table.append_column(WRITE, pa.repeat(pa.scalar(writer.write), len(table)))
+    times = table[TIME]
+    if pc.any(pc.less(times[1:], times[:-1])).as_py():
+        table = table.sort_by(TIME)
+    nulls = cache(lambda type_: pa.nulls(len(table), arrow_type(type_)))
+    present = set(table.column_names)
+    table = pa.table(
+        {
+            name: _cast(table[name], type_) if name in present else nulls(type_)
+            for name, type_ in wanted.items()
+        }
+    )
+    added = []
+    with writer.new_paths() as new_path:
+        for part, histogram in _parts(table, row_cap(writer.producer)):
+            _write(part, f"{writer.database.storage.root}/{(path := new_path())}")
+            origins = (tuple(pc.min_max(part[name]).as_py().values()) for name in (WRITE, INSTANCE))
+            added.append(writer.sealed(path, layout_of(wanted), len(part), histogram, *origins))
+    return Change(writer.store, added, columns=types, touched=[new.histogram for new in added])
+
+
+def _cast(array: Any, type_: str) -> Any:
+    is_coded_text = array.type == pa.dictionary(pa.int32(), pa.string())
+    return array if is_coded_text else array.cast(arrow_type(type_))
+
+
+def _parts(table: Any, cap: int) -> Iterator[tuple[Any, Histogram]]:
+    # Division rounds towards zero, so times are first made positive.
+    since_earliest = pc.subtract(table[TIME].cast(pa.int64()), EARLIEST * 1_000_000)
+    each_second = pc.add(pc.divide(since_earliest, 1_000_000), EARLIEST)
+    runs = pc.run_end_encode(each_second.combine_chunks())
+    seconds, ends = runs.values.to_pylist(), [0, *runs.run_ends.to_pylist()]
+    counts = list(map(int.__sub__, ends[1:], ends))
+    for first, end in cuts(counts, cap):
+        yield table[ends[first] : ends[end]], Histogram.of(seconds[first:end], counts[first:end])
+
+
+def _write(table: Any, url: str) -> None:
+    # Arrow's statistics leave NaN out, which DuckDB takes to be the greatest number.
+    ordered = [
+        field.name
+        for field in table.schema
+        if not (pa.types.is_floating(field.type) or pa.types.is_nested(field.type))
+    ]
+    with reporting(url), filesystem(url).open(url, "wb") as stream:
+        parquet.write_table(
+            table,
+            stream,
+            row_group_size=ROW_GROUP_ROWS,
+            compression="zstd",
+            use_dictionary=[path for path in _leaf_paths(table.schema) if path != TIME],
+            column_encoding={TIME: "DELTA_BINARY_PACKED"},
+            write_statistics=ordered,
+            write_batch_size=8192,
+            store_schema=False,
+        )
+
+
+def _leaf_paths(fields: Any, prefix: str = "") -> Iterator[str]:
+    for field in fields:
+        if pa.types.is_struct(field.type):
+            yield from _leaf_paths(field.type, f"{prefix}{field.name}.")
+        elif pa.types.is_list(field.type):
+            item = field.type.value_field.with_name("element")
+            yield from _leaf_paths([item], f"{prefix}{field.name}.list.")
+        else:
+            yield prefix + field.name

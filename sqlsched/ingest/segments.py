@@ -13,6 +13,8 @@ from sqlsched.ingest.positions import HEAD_BYTES, Mark, Position, Tail
 from sqlsched.ingest.sources import Source
 from sqlsched.ingest.text import Text
 
+READ_BYTES = 4 << 20
+
 
 @dataclass(frozen=True)
 class Segment:
@@ -57,7 +59,7 @@ class Cutter:
                 self._advance(tail + line_end)
                 carried = b""
         while not text.exhausted:
-            block = text.read(wanted := MAX_LINE_BYTES + 1 - len(carried))
+            block = text.read(wanted := min(READ_BYTES, MAX_LINE_BYTES + 1 - len(carried)))
             data = carried + block
             end = self.format.boundary(data)
             if not end and len(data) > MAX_LINE_BYTES:

@@ -1,0 +1,66 @@
+import pytest
+from support import rows, utc, value
+
+CLEAN = "time,city,amount\n2025-06-01 12:00:00,Köln,1234.5\n2025-06-01 12:00:01,Ulm,2\n"
+GERMAN = CLEAN.replace(",", ";").replace("1234.5", "1.234,5")
+SAVED = {
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons": GERMAN,
+    "separator hint": "sep=;\n" + GERMAN,
+    "titles": "Sales report,,\nExported by the shop\n,,\n" + CLEAN,
+    "empty rows and columns": CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
+    "quoted": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
+    "spaced header": CLEAN.replace("time,city,amount", " Time , city,amount "),
+    "no last line end": CLEAN.strip(),
+    "date and time apart": CLEAN.replace("time", "date,time").replace("-01 ", "-01,"),
+}
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+def test_a_file_as_people_save_it(workspace, load, text):
+    assert load(text).rejects == 0
+    assert rows(workspace, "SELECT __time__, city, amount FROM s") == [
+        (utc("2025-06-01 12:00:00"), "Köln", 1234.5),
+        (utc("2025-06-01 12:00:01"), "Ulm", 2),
+    ]
+
+
+@pytest.mark.parametrize(("number", "mark"), [("1,234", ","), ("1.234", ".")])
+def test_a_mark_that_may_group_thousands_is_not_guessed(workspace, load, number, mark):
+    text = f"ts;n\n1748779200;{number}\n"
+    assert "--decimal-mark" in load(text, fails=True).errors[0]
+    load(text, decimal_mark=mark)
+    assert value(workspace, "SELECT n FROM s") == 1.234
+
+
+def test_codes_stay_text(workspace, load):
+    load("ts,zip,phone,id,n\n1748779200,01234,+49123,12345678901234567890,-7\n")
+    found = rows(workspace, "SELECT zip, phone, id, n FROM s")
+    assert found == [("01234", "+49123", "12345678901234567890", -7)]
+
+
+def test_broken_rows_are_rejects_on_their_own_lines(workspace, load):
+    lines = ["ts,a", '1748779200,"two', 'lines"', "1748779200,x,y", "", '1748779200,"open']
+    lines += ['1748779200,"b"', '1748779200,5" disk']
+    load("\n".join(lines) + "\n")
+    assert rows(workspace, "SELECT a FROM s") == [("two\nlines",), ("b",), ('5" disk',)]
+    rejects = rows(workspace, "SELECT line, text FROM system.rejects ORDER BY line")
+    assert rejects == [(4, "1748779200,x,y"), (6, '1748779200,"open')]
+
+
+def test_a_stray_quote_does_not_hold_back_the_rest(workspace, load):
+    report = load('ts,a\n1748779200,"open\n' + "1748779200,b\n" * 3)
+    assert (report.rows, report.rejects) == (3, 1)
+
+
+def test_repeated_and_missing_names(workspace, load):
+    load("ts,a,A,,a b\n1748779200,1,2,3,4\n")
+    assert rows(workspace, 'SELECT a, a_2, column_4, "a b" FROM s') == [(1, 2, 3, 4)]
+
+
+def test_a_table_takes_rows_without_a_time(workspace, load):
+    workspace.sql("CREATE TABLE s (code VARCHAR, n INTEGER)")
+    load("Code,n,note\n7,007,x\n")
+    assert workspace.sql("FROM s").rows() == [{"code": "7", "n": 7, "note": "x"}]

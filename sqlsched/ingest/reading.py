@@ -20,6 +20,7 @@ from sqlsched.ingest.text import Text, open_text, spooled
 from stores.errors import Error
 
 TABLE_ROWS = 65_536
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 class Reader:
@@ -146,7 +147,20 @@ def frame_segments(frame: Any, now: float) -> Iterator[Segment]:
 
 def table_segment(source: Source, position: Position, table: Any) -> Segment:
     after = replace(position, lines=position.lines + len(table))
+    table = table.cast(pa.schema(map(_without_views, table.schema)))
     return Segment(source, after, None, table, position.lines + 1, len(table))
+
+
+def _without_views(field: Any) -> Any:
+    """Polars gives its text as views, which Arrow cannot filter."""
+    type_ = field.type
+    if pa.types.is_struct(type_):
+        type_ = pa.struct(map(_without_views, type_))
+    elif pa.types.is_list(type_) or pa.types.is_large_list(type_):
+        type_ = pa.list_(_without_views(type_.value_field))
+    elif pa.types.is_dictionary(type_):
+        type_ = type_.value_type
+    return field.with_type(_VIEWS.get(type_, type_))
 
 
 def _finished(source: Source, position: Position) -> Segment:

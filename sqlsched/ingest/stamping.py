@@ -25,7 +25,8 @@ _SHORT_DATE = re.compile(r'"?\d\d?([/.-])\d\d?\1(\d{4}|\d\d)\b( \d\d?:\d\d(:\d\d
 
 def time_column(batch: Iterable[Records], options: Options, usual: str | None) -> str:
     """The name of the time column; `usual` is the one that earlier input had."""
-    names = dict.fromkeys(name for records in batch for name in records.fields.members)
+    members = (member for records in batch for member in records.fields.members.items())
+    names = dict.fromkeys(name for name, values in members if pc.count(values.array).as_py())
     is_as_usual = usual and (usual in names or usual.partition(".")[0] in names)
     if options.time_column or (is_as_usual and TIME not in names):
         return str(options.time_column or usual)

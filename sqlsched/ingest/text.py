@@ -21,7 +21,11 @@ from stores.errors import Error, QueryError
 from stores.quoting import literal
 
 PIPE_PATIENCE_SECONDS = 2.0
-_COMPRESSIONS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd", b"BZh91AY": "bz2"}
+_COMPRESSIONS = {
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    **{b"BZh%d1AY" % level: "bz2" for level in range(1, 10)},
+}
 # An array of objects, or objects that are spread over lines.
 _DOCUMENT = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:(\[)\s*(?:\{\s*["}]|\]\s*$)|\{\s*\n)')
 
@@ -69,10 +73,9 @@ class Text:
 
     def _pull(self, size: int) -> bytes:
         pieces: list[bytes] = []
-        deadline = time.monotonic() + PIPE_PATIENCE_SECONDS
         while size > 0 and not self.ended:
             try:
-                piece = self._next(size, deadline if pieces or self._ahead else None)
+                piece = self._next(size, is_holding=bool(pieces or self._ahead))
             except UnicodeError as error:
                 piece, self.fault = b"", f"{error}; check --encoding or ENCODING"
             except OSError as error:
@@ -84,7 +87,7 @@ class Text:
             size -= len(piece)
         return b"".join(pieces)
 
-    def _next(self, size: int, deadline: float | None) -> bytes | None:
+    def _next(self, size: int, is_holding: bool) -> bytes | None:
         data: bytes = self._stream.read(min(size, self._piece or size))
         return data
 
@@ -92,12 +95,16 @@ class Text:
 class Pipe(Text):
     """Gives what has come so far when more is slow to come, so that `tail -f` can feed it."""
 
-    def _next(self, size: int, deadline: float | None) -> bytes | None:
-        if deadline is not None:
-            left = deadline - time.monotonic()
+    _deadline = 0.0  # for handing on what it holds
+
+    def _next(self, size: int, is_holding: bool) -> bytes | None:
+        if is_holding:
+            left = self._deadline - time.monotonic()
             if left <= 0 or not select.select([self._stream], [], [], left)[0]:
                 return None
         data: bytes = self._stream.read1(size)
+        if not is_holding:
+            self._deadline = time.monotonic() + PIPE_PATIENCE_SECONDS
         return data
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from zoneinfo import ZoneInfo
 
+from sqlsched.language.store_properties import EPOCH_FORMATS
 from stores.columns import TIME, TIME_TYPE, fold, is_integer, is_number
 from stores.errors import Error
 from stores.quoting import literal, literals
@@ -16,8 +17,6 @@ USUAL_NAMES = (
 # These count only where none of the above is present.
 LESSER_NAMES = ("t", "date", "created_at", "created", "start_time", "starttime", "msec")
 
-# The microseconds in one unit of each epoch format.
-EPOCH_UNITS = {"epoch": 1e6, "epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1, "epoch_ns": 1e-3}
 # With no format, a number must lie between 1979 and 2286 in one of the units. That keeps
 # durations, spreadsheet serials and dates such as 20250601 from being read as times in 1970.
 _PLAUSIBLE_SECONDS = 300_000_000, 9_999_999_999
@@ -69,14 +68,14 @@ def time_expression(
 ) -> str:
     """SQL for a value as TIMESTAMPTZ, NULL where it is unreadable, whatever the session's zone.
 
-    The format is a strptime pattern or one of `EPOCH_UNITS`. Times with no offset are in `zone`.
+    The format is a strptime pattern or one of `EPOCH_FORMATS`. Times with no offset are in `zone`.
     """
     if duckdb_type in (TIME_TYPE, "TIMESTAMPTZ"):
         return value_sql
     if duckdb_type == "DATE" or duckdb_type.startswith("TIMESTAMP"):
         return _local(value_sql, zone)
     text = f"CAST({value_sql} AS VARCHAR)"
-    if time_format and time_format not in EPOCH_UNITS:
+    if time_format and time_format not in EPOCH_FORMATS:
         return _by_pattern(text, time_format, zone)
     if is_number(duckdb_type):
         return _from_epoch(value_sql, is_integer(duckdb_type), time_format)
@@ -91,11 +90,6 @@ def _local(naive: str, zone: ZoneInfo) -> str:
 
 
 def _by_pattern(text: str, pattern: str, zone: ZoneInfo) -> str:
-    if not re.search("%[Yyc]|%x|%G", pattern):
-        raise Error(
-            f"the time format '{pattern}' has no year; write one like '%d/%m/%Y %H:%M:%S', "
-            f"or one of {', '.join(EPOCH_UNITS)}"
-        )
     # strptime reads the word 'epoch' as 1970, whatever the pattern.
     parsed = f"try_strptime(nullif(trim({text}), 'epoch'), {literal(pattern)})"
     if re.search("%[zZ]", pattern):
@@ -111,7 +105,7 @@ def _from_epoch(number: str, whole: bool, unit: str | None) -> str:
         return f"TRY_CAST({wide} * {factor if factor < 1 else int(factor)} AS BIGINT)"
 
     if unit:
-        return f"try(make_timestamptz({scaled(EPOCH_UNITS[unit])}))"
+        return f"try(make_timestamptz({scaled(EPOCH_FORMATS[unit])}))"
     low, high = _PLAUSIBLE_SECONDS
     cases = (
         f"WHEN {number} BETWEEN {low * 1000**power} AND {high * 1000**power} THEN {scaled(factor)}"

@@ -7,6 +7,7 @@ from functools import reduce
 from typing import Any
 
 import pyarrow as pa
+from pyarrow import compute as pc
 
 from sqlsched.compiler import tree
 from sqlsched.compiler.transform import compile_transform
@@ -56,23 +57,22 @@ class Transform:
         given = dict(types)
         outputs = self._bind(given, notice)
         row = ", ".join(columns.projection(given, present))
-        query = compile_transform(self.calculator.database, self.text, f"SELECT {row}")
+        # The transform sees one line's row at a time, and DuckDB makes one scan of that.
+        one_row = f"SELECT {row} FROM __input WHERE __input.{LINE} = __lines.{LINE}"
+        query = compile_transform(self.calculator.database, self.text, one_row)
         names = ", ".join(f"c{n}" for n in range(len(outputs)))
         carried = [name for name in (LINE, TIME, EXTRA) if name in present]
         rejects: Rejects = []
-        result = self._run(
-            table,
-            f"SELECT {', '.join(f'r.{name}' for name in carried)}, o.* "
-            f"FROM \0 AS r, LATERAL ({query}) AS o({names})",
-            rejects,
-        )
+        lines = f"(SELECT {LINE} FROM __input) AS __lines"
+        result = self._run(table, f"FROM {lines}, LATERAL ({query}) AS o({names})", rejects)
+        origins = table.select(carried).take(pc.index_in(result[LINE], table[LINE]))
         # Of two outputs with one name the last counts, as in `SELECT *, md5(email) AS email`.
         last = {
             fold(name): (name, Values(result[f"c{n}"], type=type_))
             for n, (name, type_) in enumerate(outputs)
         }
         members = {TIME if key == TIME else name: values for key, (name, values) in last.items()}
-        time, extra = (result[name] if name in carried else None for name in (TIME, EXTRA))
+        time, extra = (origins[name] if name in carried else None for name in (TIME, EXTRA))
         records = Records(result[LINE], Fields(members, exact_names=False), time)
         return records, extra if self.passes_others else None, rejects
 
@@ -98,12 +98,15 @@ class Transform:
         """Halve a table on which the transform fails, down to the records that make it fail."""
         try:
             with registered(self.calculator.database, table) as name:
-                return self.calculator.table(query.replace("\0", name, 1)).sort_by(LINE)
+                named = f"WITH __input AS NOT MATERIALIZED (FROM {name}) {query}"
+                return self.calculator.table(named).sort_by(LINE)
+        except BindError as error:
+            raise Error(f"the TRANSFORM does not fit the input: {error}") from error
         except QueryError as error:
             # The rest of the message may quote a value that was to be masked.
             kind = str(error).partition(":")[0]
             reason = f"the TRANSFORM failed ({kind}); TRY() turns such a failure into NULL"
-            if isinstance(error, BindError) or not len(table) or len(rejects) >= MAX_FAILURES:
+            if not len(table) or len(rejects) >= MAX_FAILURES:
                 raise Error(reason) from error
         if len(table) == 1:
             rejects.append((table[LINE][0].as_py(), reason))

@@ -1,6 +1,7 @@
 """The properties of logstores and tables."""
 
 import codecs
+import re
 
 from sqlsched.language.properties import (
     COMMON,
@@ -13,6 +14,8 @@ from sqlsched.language.properties import (
 from stores.errors import Error
 
 FORMATS = ("json", "csv", "parquet", "combined", "logfmt", "syslog", "w3c", "alb", "regex")
+# The microseconds in one unit of each.
+EPOCH_FORMATS = {"epoch": 1e6, "epoch_s": 1e6, "epoch_ms": 1e3, "epoch_us": 1, "epoch_ns": 1e-3}
 _FORMAT_ALIASES = {"ndjson": "json", "jsonl": "json", "tsv": "csv", "common": "combined"}
 
 
@@ -40,9 +43,32 @@ def separator(text: str) -> str:
     return mark
 
 
+def pattern(text: str) -> str:
+    """A regular expression of the kind that Polars reads."""
+    import polars as pl
+
+    try:
+        pl.Series([""]).str.extract_groups(f"(?:{text})(?P<__rest__>.*)")
+    except pl.exceptions.PolarsError as error:
+        cause = str(error).strip().splitlines()[-1].removeprefix("error: ")
+        raise Error(f"the pattern is not a regular expression: {cause}") from None
+    if not re.search(r"\(\?P?<\w+>", text):
+        raise Error("the pattern needs a named group, such as (?P<time>\\S+), for each column")
+    return text
+
+
+def time_format(text: str) -> str:
+    if text not in EPOCH_FORMATS and not re.search("%[YycxG]", text):
+        raise Error(
+            f"the time format '{text}' has no year; write one like '%d/%m/%Y %H:%M:%S', "
+            f"or one of {', '.join(EPOCH_FORMATS)}"
+        )
+    return text
+
+
 _INGEST: PropertyTable = {
     "FORMAT": Property(log_format),
-    "PATTERN": Property(),
+    "PATTERN": Property(pattern),
     "ENCODING": Property(encoding, "utf-8"),
     "SEPARATOR": Property(separator),
     "DECIMAL_MARK": Property(choice(".", ",")),
@@ -52,7 +78,7 @@ _INGEST: PropertyTable = {
 LOGSTORE: PropertyTable = {
     "RETENTION": Property(retention),
     "TIME_COLUMN": Property(),
-    "TIME_FORMAT": Property(),
+    "TIME_FORMAT": Property(time_format),
     "TIMEZONE": Property(zone, "UTC"),
     "LOCATION": Property(is_path=True),
     "INGEST_FROM": Property(is_path=True),

@@ -20,7 +20,7 @@ _SIGNS = {
     "alb": r"(https?|h2|grpcs|wss?) \d{4}-\d\d-\d\dT\S+ \S+ \S+:\d+ ",
     "syslog": r"<\d{1,3}>|[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(\.\d+)? \S"
     r"|\d{4}-\d\d-\d\dT\S+ (?![A-Z]+ )[\w.-]+ [^\s:=]+: ",
-    "logfmt": r'[\w.@-]+=("|\S*( +[\w.@-]+=|$))',
+    "logfmt": r'(?!sep=.$)[\w.@-]+=("|\S*( +[\w.@-]+=|$))',
 }
 # A file's clock and zone may be ahead of those that stamped the file.
 _CLOCK_SLACK_SECONDS = 2 * 86_400
@@ -40,7 +40,7 @@ def choose_format(head: bytes, options: Options, written: float) -> Format:
         return _named(shown, options, latest)
     if "\r" in lines[0]:
         raise Error("its lines end in a bare carriage return; save it with LF or CRLF line ends")
-    table = find_table(lines, list(accumulate(len(line) + 1 for line in raw)), options)
+    table = find_table(lines, list(accumulate(len(line) + 1 for line in raw)), head, options)
     if table is None:
         raise Error(f"its format is not evident; give --format, one of {', '.join(FORMATS)}")
     if any("\ufffd" in name for name in table.names):
@@ -65,7 +65,7 @@ def _named(name: str, options: Options, latest: date) -> Format:
     from sqlsched.ingest.formats import logfmt, patterns, servers, w3c
 
     if name == "regex":
-        return patterns.Multiline(patterns.check_expression(str(options.pattern)), latest)
+        return patterns.Multiline(str(options.pattern), latest)
     if name == "syslog":
         return servers.syslog(latest)
     fixed = {

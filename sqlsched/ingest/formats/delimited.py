@@ -148,8 +148,10 @@ def _unclosed_pattern(separator: str) -> re.Pattern[bytes]:
     return re.compile(rf"(?:{_field(mark)}{mark})*+{_QUOTED}".encode())
 
 
-def find_table(lines: Sequence[str], ends: Sequence[int], options: Options) -> Delimited | None:
-    """The CSV format of a file's first lines, which end at the offsets `ends`."""
+def find_table(
+    lines: Sequence[str], ends: Sequence[int], head: bytes, options: Options
+) -> Delimited | None:
+    """The CSV format of a file's first lines, which end at the offsets `ends` of its head."""
     tables = {mark: list(_split(lines, mark)) for mark in options.separator or SEPARATORS}
     headers = {mark: _find_header(rows, options) for mark, rows in tables.items()}
     separator = max(headers, key=lambda mark: headers[mark])
@@ -159,8 +161,7 @@ def find_table(lines: Sequence[str], ends: Sequence[int], options: Options) -> D
     header, rows = -height, tables[separator]
     titles = sum(bool("".join(row).strip()) for row in rows[:header])
     notes = (f"took line {header + 1} as the header, and passed over the lines above it",)
-    cells = [cell for row in rows[header + 1 :] for cell in row]
-    decimal_comma = _has_decimal_comma(cells, separator, options)
+    decimal_comma = _has_decimal_comma(head[ends[header] :], separator, options)
     return Delimited(_names(rows[header]), separator, decimal_comma, ends[header], notes[:titles])
 
 
@@ -197,13 +198,20 @@ def _names(header: Sequence[str]) -> tuple[str, ...]:
     return tuple(names.values())
 
 
-def _has_decimal_comma(cells: Sequence[str], separator: str, options: Options) -> bool:
-    if options.decimal_mark or separator != ";":
+def _has_decimal_comma(rows: bytes, separator: str, options: Options) -> bool:
+    """Spreadsheets that write decimal commas separate with semicolons, or with tabs."""
+    if options.decimal_mark or separator not in ";\t":
         return options.decimal_mark == ","
-    with_comma = [cell for cell in cells if "," in cell and re.fullmatch(_COMMA_NUMBER, cell)]
-    if with_comma and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in with_comma):
+    mark = re.escape(separator)
+    cell = rf'(?:^|{mark})"?(-?\d+[.,][\d.,]*\d)"?(?=[{mark}\r\n]|$)'
+    numbers = set(re.findall(cell, rows.decode("latin-1"), re.MULTILINE))
+    doubtful = {each for each in numbers if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", each)}
+    if any("," in each and re.fullmatch(_COMMA_NUMBER, each) for each in numbers - doubtful):
+        return True
+    has_points = any(re.fullmatch(r"-?[\d,]+\.\d+", each) for each in numbers - doubtful)
+    if doubtful and not has_points and separator == ";":
         raise Error(
-            "the comma in a number such as 1,234 may mark decimals or thousands; "
+            f"the mark in a number such as {min(doubtful)} may be for decimals or for thousands; "
             "say which mark decimals have with --decimal-mark or DECIMAL_MARK"
         )
-    return bool(with_comma)
+    return False

@@ -4,14 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cache
 from itertools import takewhile
 
 import polars as pl
 
 from sqlsched.ingest.formats.base import LINE, Format, Parsed, frame_piece, line_frame
 from sqlsched.ingest.times import is_time_name
-from stores.errors import Error
 
 MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 YEARLESS = rf"(?:{'|'.join(MONTHS)}) [ 0-9]?[0-9] [0-9]{{2}}:[0-9]{{2}}:[0-9]{{2}}(?:\.[0-9]+)?"
@@ -139,15 +137,3 @@ class Multiline(Format):
 
 def _trimmed(*parts: pl.Expr) -> pl.Expr:
     return pl.concat_str(parts, ignore_nulls=True).str.strip_chars().replace("", None)
-
-
-@cache
-def check_expression(expression: str) -> str:
-    try:
-        pl.Series([""]).str.extract_groups(f"(?:{expression})(?P<__rest__>.*)")
-    except pl.exceptions.PolarsError as error:
-        cause = str(error).strip().splitlines()[-1]
-        raise Error(f"the pattern is not a regular expression: {cause}") from error
-    if not re.search(r"\(\?P?<\w+>", expression):
-        raise Error("the pattern needs a named group, such as (?P<time>\\S+), for each column")
-    return expression

@@ -13,6 +13,7 @@ from sqlsched.ingest.formats.patterns import YEARLESS, Pattern
 from stores.columns import TIME
 
 _QUOTED = r'[^"\\]*(?:\\.[^"\\]*)*'
+_REQUEST = r"^(?P<method>[A-Z][A-Z_-]*) (?P<path>.+) (?P<protocol>HTTP/[0-9.]+)$"
 _INTEGERS = {"status", "bytes", "priority"}
 # Servers write text in these, even where it happens to look like a number.
 _TEXTS = {
@@ -64,6 +65,10 @@ def _with_request_parts(fields: pl.DataFrame) -> pl.DataFrame:
     request = fields["request"]
     parts = request.str.splitn(" ", 3).struct.rename_fields(["method", "path", "protocol"])
     is_http = request.str.contains(r"^[A-Z][A-Z_-]* [^ ]+(?: HTTP/[0-9.]+)?$")
+    if not is_http.all():  # the slower way takes paths with spaces too
+        odd = request.set(is_http, None).str.extract_groups(_REQUEST)
+        parts = parts.zip_with(is_http, odd)
+        is_http = parts.struct.field("method").is_not_null()
     split = [
         pl.when(is_http).then(part).alias(part.name)
         for part in parts.struct.unnest()
@@ -81,6 +86,7 @@ def _access_line(start: str, user: str) -> str:
     )
 
 
+_VHOST = "(?P<vhost>[^ :][^ ]*:[0-9]+) "
 _USUAL_END = rf' "(?P<referer>{_QUOTED})" "(?P<user_agent>{_QUOTED})"(?: (?P<rest>.*))?$'
 # Without a referer and an agent, an open quote shows that the line was cut short.
 _COMMON_END = r'(?: (?P<rest>[^"]*(?:"[^"]*"[^"]*)*))?$'
@@ -88,7 +94,7 @@ COMBINED = ServerLog(
     "the combined format",
     tuple(
         _access_line(start, user) + end
-        for start, user in (("", "[^ ]+"), ("(?P<vhost>[^ ]+:[0-9]+) ", "[^ ]+"), ("", ".+?"))
+        for start, user in (("", "[^ ]+"), (_VHOST, "[^ ]+"), ("", ".+?"))
         for end in (_USUAL_END, _COMMON_END)
     ),
 )

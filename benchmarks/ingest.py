@@ -74,10 +74,10 @@ def _write_inputs(folder: Path) -> None:
         _write(query, folder / f"{name}.ndjson")
     _write(_rows(10), folder / "tiny.ndjson")
     for kind in ("ndjson", "csv"):
-        with (folder / f"clean.{kind}").open("rb") as clean:
-            with (folder / f"bad.{kind}").open("wb") as bad:
-                for number, line in enumerate(clean, 1):
-                    bad.write(line if number % BAD_EVERY else line + line[:40] + b"\n")
+        source, target = folder / f"clean.{kind}", folder / f"bad.{kind}"
+        with source.open("rb") as clean, target.open("wb") as bad:
+            for number, line in enumerate(clean, 1):
+                bad.write(line if number % BAD_EVERY else line + line[:40] + b"\n")
     for name in ("clean.ndjson", "bad.ndjson"):
         with (folder / name).open("rb") as plain, gzip.open(folder / f"{name}.gz", "wb", 6) as out:
             shutil.copyfileobj(plain, out)

@@ -50,7 +50,7 @@ class Committer:
     def anticipate(self, batch: Chunk) -> Shaped | None:
         """Shape a batch while the one before it is written, in the hope that it changes nothing."""
         with suppress(Error):
-            return self.store and self._shape(batch, self._target())
+            return self._shape(batch, self._target()) if self.store else None
         return None
 
     def load(self, batch: Chunk, shaped: Shaped | None = None) -> None:
@@ -117,9 +117,9 @@ class Committer:
         if self.store is None:
             return Target()
         with self.home.catalog.read() as txn:
-            now = self.store = self._current(txn)
-            habits = positions.read(txn, now, HABITS).get("", {})
-        return Target(now.timed, now.columns, now.declared, habits)
+            found = self.store = self._current(txn)
+            habits = positions.read(txn, found, HABITS).get("", {})
+        return Target(found.timed, found.columns, found.declared, habits)
 
     def _current(self, txn: Transaction) -> Store:
         if (current := self.store and store.with_id(txn, self.store.id)) is None:

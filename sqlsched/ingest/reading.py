@@ -158,8 +158,10 @@ def _without_views(field: Any) -> Any:
         type_ = pa.struct(map(_without_views, type_))
     elif pa.types.is_list(type_) or pa.types.is_large_list(type_):
         type_ = pa.list_(_without_views(type_.value_field))
+    elif pa.types.is_map(type_):
+        type_ = pa.map_(_without_views(type_.key_field), _without_views(type_.item_field))
     elif pa.types.is_dictionary(type_):
-        type_ = type_.value_type
+        type_ = pa.dictionary(type_.index_type, _VIEWS.get(type_.value_type, type_.value_type))
     return field.with_type(_VIEWS.get(type_, type_))
 
 

@@ -66,12 +66,14 @@ class Transform:
         lines = f"(SELECT {LINE} FROM __input) AS __lines"
         result = self._run(table, f"FROM {lines}, LATERAL ({query}) AS o({names})", rejects)
         origins = table.select(carried).take(pc.index_in(result[LINE], table[LINE]))
-        # Of two outputs with one name the last counts, as in `SELECT *, md5(email) AS email`.
-        last = {
-            fold(name): (name, Values(result[f"c{n}"], type=type_))
-            for n, (name, type_) in enumerate(outputs)
-        }
-        members = {TIME if key == TIME else name: values for key, (name, values) in last.items()}
+        members: dict[str, Values] = {}
+        for n, (name, type_) in enumerate(outputs):
+            # Of two outputs with one name the last counts, as in `SELECT *, md5(email) AS email`.
+            is_renumbered = not (columns.find(given, name) or self.names(name))
+            first = is_renumbered and columns.find(members, re.sub(r"_\d+$", "", name))
+            members[first or (TIME if fold(name) == TIME else name)] = Values(
+                result[f"c{n}"], type=type_
+            )
         time, extra = (origins[name] if name in carried else None for name in (TIME, EXTRA))
         records = Records(result[LINE], Fields(members, exact_names=False), time)
         return records, extra if self.passes_others else None, rejects

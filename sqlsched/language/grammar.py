@@ -40,7 +40,9 @@ query: "AS"i QUERY
 
 settings: (setting ","?)*
 setting: WORD "=" (STRING | NUMBER | WORD | QUOTED | group)
-group: "(" (FILLER | STRING | QUOTED | group)* ")"
+group: "(" (FILLER | STRING | QUOTED | _inner)* ")"
+// A rule of its own, or what may follow a whole group would be expected after this too.
+_inner: "(" (FILLER | STRING | QUOTED | _inner)* ")"
 
 WORD: /[^\W\d][\w$]*/i
 QUOTED: /"(?:[^"]|"")+"/

@@ -87,7 +87,8 @@ def test_typed_sources_keep_their_values(workspace, tmp_path, kind, names):
 def test_a_parquet_file_is_known_after_a_move(workspace, tmp_path):
     parquet.write_table(pa.table({"ts": [NOON]}), path := tmp_path / "a.parquet")
     assert workspace.ingest("s", path).rows == 1
-    assert workspace.ingest("s", path := path.rename(tmp_path / "b.parquet")).rows == 0
+    path = path.rename(tmp_path / "b.parquet")
+    assert workspace.ingest("s", path).rows == 0
     path.write_bytes(path.read_bytes()[:-9])
     assert "not a whole Parquet file" in workspace.ingest("s", path).errors[0]
 

@@ -128,7 +128,7 @@ def _fields(objects: list[dict[str, Any]], depth: int) -> dict[str, Any]:
 def _type_of(values: list[Any], depth: int) -> Any:
     """The Arrow type of most of the values, or the null type, which takes none but null."""
     kinds = Counter(type(value) for value in values if value is not None)
-    kind = max(kinds, key=kinds.__getitem__, default=type(None))
+    kind: Any = max(kinds, key=kinds.__getitem__, default=type(None))
     alike = [value for value in values if type(value) is kind]
     if kind is dict and depth <= MAX_DEPTH:
         return pa.struct(_fields(alike, depth + 1))

@@ -16,6 +16,7 @@ from sqlsched.engines.orders import Instance, Recipe
 from sqlsched.engines.runner import engine_for, stored_columns
 from sqlsched.jobs import ledger as ledgers
 from sqlsched.jobs import owed
+from sqlsched.jobs.editing import resumption
 from sqlsched.jobs.job import Timing, is_blank, recipe_of
 from sqlsched.jobs.ledger import Ledger
 from sqlsched.timing.moments import format_moment
@@ -211,14 +212,7 @@ def _update_ledger(
         return ledgers.create(txn, **values, **first, seen_commit=commit.last_number(txn))
     if old is None or timed != ledger.inputs:
         ledger = owed.absorb(txn, None, ledger, edit.now)
-    if old is None:
-        values["born"] = math.floor(edit.now)
-    if old is None or (timed, timing.start_at) != (ledger.inputs, ledger.start_at):
-        values["planned_to"] = None  # other windows may be owed now, anywhere
-    elif timing.timetable.shape.tiles and ledger.tiled_to is not None and ledger.planned_to:
-        # Go on from the data time reached, whenever the new timetable schedules it.
-        following = next(timing.timetable.ending_after(ledger.tiled_to), None)
-        values["planned_to"] = following.scheduled - 1 if following else ledger.planned_to
+    values |= resumption(ledger, Timing.of(old) if old else None, timing, timed, edit.now)
     return ledgers.change(txn, ledger, **values, version=ledger.version + 1)
 
 

@@ -19,7 +19,7 @@ from stores.files import DataFile
 from stores.leases import Lease
 from stores.occupancy import Seconds
 from stores.quoting import timestamp
-from stores.spans import ALL_TIME, EARLIEST, LATEST, Span, Spans
+from stores.spans import EARLIEST, LATEST, Span, Spans
 from stores.store import Store, with_id
 
 MICROS = 1_000_000
@@ -44,8 +44,10 @@ def holds(txn: Transaction, jobs: Iterable[Job], store: Store, now: float) -> di
     found = {}
     for job in jobs:
         if store.id in job.ledger.inputs:
-            lost = history.lost(txn, job.ledger.inputs, ALL_TIME)
             windows, future = owed.unfinished(txn, job, now)
+            lost = (
+                history.lost(txn, job.ledger.inputs, Spans(windows).hull) if windows else Seconds()
+            )
             # A window that has lost rows will never run again.
             found[job.name] = Spans([*(w for w in windows if not lost.overlaps(*w)), *future])
     return found

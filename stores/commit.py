@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from sqlalchemy import bindparam, insert, select, update
+from sqlalchemy import bindparam, delete, insert, select, update
 
 from stores import columns, leases, store, tables
 from stores.catalog import Transaction
@@ -16,10 +16,12 @@ from stores.leases import Lease
 from stores.occupancy import Histogram, Seconds
 from stores.store import Store
 
+LOSS_RECORD_SECONDS = 86_400
+
 _COUNTER = tables.workspace.c.last_commit
 _NEXT = update(tables.workspace).values(last_commit=_COUNTER + 1).returning(_COUNTER)
 _RETIRE = update(tables.files).where(tables.files.c.id == bindparam("file"), LIVE)
-_LAYOUTS = tables.layouts
+_LAYOUTS, _LOSSES = tables.layouts, tables.losses
 _FIND_LAYOUT = select(_LAYOUTS.c.id).where(
     _LAYOUTS.c.store == bindparam("store"), _LAYOUTS.c.digest == bindparam("digest")
 )
@@ -65,8 +67,19 @@ def last_number(txn: Transaction) -> int:
 
 
 def record_loss(txn: Transaction, store_id: int, lost: Seconds) -> None:
+    """A loss joins the latest one if it is near, so that frequent expiry adds few records."""
+    mine = _LOSSES.c.store == store_id
+    latest = txn.execute(
+        select(_LOSSES).where(mine).order_by(_LOSSES.c.end.desc()).limit(1)
+    ).first()
+    if latest:
+        joined = Seconds.union([lost, Seconds.load(latest.seconds)])
+        if joined.hull.end - joined.hull.start <= LOSS_RECORD_SECONDS:
+            same = _LOSSES.c.end == latest.end, _LOSSES.c.seconds == latest.seconds
+            txn.execute(delete(_LOSSES).where(mine, *same))
+            lost = joined
     record = {"store": store_id, **lost.hull._asdict(), "seconds": lost.dump()}
-    txn.execute(insert(tables.losses), record)
+    txn.execute(insert(_LOSSES), record)
 
 
 def _update_store(txn: Transaction, change: Change, number: int) -> None:

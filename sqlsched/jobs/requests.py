@@ -11,7 +11,7 @@ from sqlsched.jobs.ledger import Ledger
 from sqlsched.jobs.runs import FAILED, OPEN, SKIPPED, STARTING, SUCCEEDED, Run
 from sqlsched.timing.moments import format_moment, format_span
 from sqlsched.timing.timetable import Window
-from stores import files
+from stores import commit, files
 from stores.catalog import Transaction
 from stores.errors import Error
 from stores.occupancy import Seconds
@@ -99,12 +99,15 @@ def enqueue(txn: Transaction, job: Job, request: Request, now: float) -> None:
 def skip(txn: Transaction, job: Job, span: Span, now: float) -> int:
     """Give up on the unfinished windows that overlap a span, and say how many."""
     ledger = current_ledger(txn, job)
-    horizon = int(now)
-    touched, unplanned = owed.late(txn, job, ledger), owed.due(txn, job, ledger, horizon, None)
-    spans = Spans([span])
-    new = [
-        w for w in touched.new + unplanned.past + unplanned.live if spans.overlaps(w.start, w.end)
-    ]
+    touched, spans = owed.late(txn, job, ledger), Spans([span])
+    first = next(job.timing.timetable.ending_after(span.start))
+    # From one window earlier, since the first of a job may be stretched.
+    coming = owed.upcoming(job, ledger, first.previous - 1)
+    closed = takewhile(lambda w: w.scheduled <= now and w.start < span.end, coming)
+    live = owed.unrecorded(txn, job, ledger, _within_limit(closed, min(span.end, int(now))))
+    past = owed.due(txn, job, ledger, ledger.born, None).past if ledger.start_at is None else []
+    new = [w for w in touched.new + past + live if spans.overlaps(w.start, w.end)]
+    commit.next_number(txn)  # which tells a daemon that dependants may go on
     enqueue(txn, job, Request([], new), now)
     stale = {run.number for run in touched.stale}
     recorded = runs.overlapping(txn, current_ledger(txn, job), spans)

@@ -8,6 +8,7 @@ from pyarrow import parquet
 from support import insert, insert_every, instances, job_status, rows, utc, value
 
 from sqlsched.jobs.coverage import ALWAYS_LISTED
+from stores import tables
 
 HOUR, DAY = 3600, 86_400
 PERSON = "ada@example.com"
@@ -123,3 +124,16 @@ def test_old_instances_leave_the_list_but_their_windows_stay_done(workspace, clo
     assert workspace.retry("j", at="2026-03-01 00:30").succeeded == 1
     assert rows(workspace, "SELECT count(*), sum(n) FROM j") == [(2880, 2881)]
     assert job_status(workspace, "j").succeeded == 2880
+
+
+def test_frequent_expiry_is_remembered_in_few_records(workspace, clock):
+    workspace.sql("CREATE LOGSTORE events RETENTION = '1 hour'")
+    insert_every(workspace, "events", "2 hours", "2026-03-10", "2026-03-12")
+    for _ in range(25):
+        clock.time += 2 * HOUR
+        workspace.run()
+    with workspace._home().catalog.read() as txn:
+        assert len(txn.execute(tables.losses.select()).all()) == 2
+    workspace.sql("CREATE JOB j SCHEDULE = 'hourly' AS SELECT count(*) AS n FROM events")
+    workspace.backfill("j", "2026-03-10", "2026-03-12")
+    assert instances(workspace, "j") == ["SKIPPED", "SUCCEEDED"] * 24

@@ -25,7 +25,7 @@ from simulation.world import World
 from sqlsched.jobs import claims, coverage, owed
 from stores import compaction
 
-STEPS = 7
+STEPS = 6
 # Clocks in Berlin change seven hours after each.
 STARTS = [at("2026-03-28 18:00"), at("2026-10-24 18:00")]
 
@@ -93,9 +93,8 @@ changes = mix(
     )
 )
 modifications = mix(action("delete", keys), action("update", keys, one(0, -2 * HOUR, HOUR)))
-writes = mix(
-    action("insert", events), action("insert", events), action("ingest", events), modifications
-)
+late_rows = action("insert_beside", picks)
+writes = mix(action("insert", events), late_rows, action("ingest", events), modifications)
 edits = mix(
     *[action("alter", picks, changes)] * 3,
     action("drop", picks),
@@ -108,7 +107,7 @@ requests = mix(
     action("retry", picks, st.none() | picks),
     skips,
 )
-chores = action("keep_house")
+chores = mix(action("keep_house"), action("and_keep_house", writes))
 
 
 def faults(steps, intruders=None):
@@ -119,11 +118,12 @@ def faults(steps, intruders=None):
         st.builds(Hiccup, below(steps)),
     ]
     if intruders is not None:
-        kinds += [st.builds(Meanwhile, below(steps // 3), intruders)] * 2
+        kinds += [st.builds(Meanwhile, below(steps // 3), intruders, st.just(False))]
+        kinds += [st.builds(Meanwhile, below(steps // 12), intruders, st.just(True))] * 2
     return mix(*kinds)
 
 
-work_faults = faults(90, mix(writes, writes, edits, skips, chores))
+work_faults = faults(90, mix(writes, edits, skips, chores, chores))
 
 
 class Machine(RuleBasedStateMachine):
@@ -162,7 +162,7 @@ class Machine(RuleBasedStateMachine):
         feeds=one(False, False, False, True),
         first=st.tuples(raw_specs, one(True, True, False), events),
         second=mix(st.none(), st.none(), raw_specs),
-        chain=st.lists(chained_specs, max_size=2),
+        chain=mix(*(st.tuples(*[chained_specs] * links) for links in (0, 1, 1, 2))),
         kept=st.tuples(mix(st.none(), retentions, retentions), mix(*[st.none()] * 3, retentions)),
     )
     def begin(self, start, minutes, cramped, feeds, first, second, chain, kept):
@@ -206,6 +206,13 @@ class Machine(RuleBasedStateMachine):
     def keep_house_later(self, pause, fault):
         self.do(("wait", pause))
         self.do(("keep_house",), fault)
+
+    @rule(step=below(2), intruder=mix(late_rows, late_rows, edits, modifications))
+    def race_with_expiry(self, step, intruder):
+        self.do(("retain", "raw", HOUR))
+        self.do(("run", 0))
+        self.do(("wait", 70 * MINUTE))
+        self.do(("keep_house",), Meanwhile(step, intruder, under_lease=True))
 
     def teardown(self):
         if self.world and sys.exception() is None:

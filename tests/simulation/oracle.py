@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from simulation.model import DAY, QUERIES, ROUTES, Spec, Window
+from simulation.model import DAY, MINUTE, QUERIES, ROUTES, Spec, Window
 
 FINISHED = ("SUCCEEDED", "SKIPPED")
 
@@ -56,6 +56,10 @@ class Oracle:
         self.contents = defaultdict(list)  # as of the last commit
         self.expired = defaultdict(list)
         self.lost = defaultdict(list)  # spans
+        self.actions = 0
+        self.changes = []  # the action, store and time of each row that came or went
+        self.ran_in = {}  # by instance: the action
+        self.asked_in = 0  # the last action that asked for windows to be run again
 
     def live_jobs(self):
         return [job for job in self.jobs.values() if not job.dropped]
@@ -65,12 +69,18 @@ class Oracle:
 
     # At each commit
 
+    def begin(self, asked):
+        self.actions += 1
+        self.asked_in = self.actions if asked else self.asked_in
+
     def commit(self, cause, alone):
         """Judge a commit. Unless it was made `alone`, its inputs may have changed under it."""
         before, after = self.contents, defaultdict(list, self.disk.contents())
         for store in [store for store in after if Counter(before[store]) != Counter(after[store])]:
             came = Counter(after[store]) - Counter(before[store])
             went = Counter(before[store]) - Counter(after[store])
+            if cause != "expiry":
+                self.changes += [(self.actions, store, each.row.time) for each in came + went]
             if cause == "expiry":
                 assert not came, f"expiry added rows to {store}"
                 self._expire(store, list(went.elements()))
@@ -112,11 +122,19 @@ class Oracle:
             assert (each.status, each.version) == ("SUCCEEDED", max(job.queries)), each
             assert not self._will_never_run(job, each), f"{each} ran over expired rows"
             assert each.scheduled <= self.clock.now(), f"{each} ran early"
+            self._assert_needed(job, each)
             if alone:
                 found = Counter(stored.row for stored in rows if stored.owner == each.owner)
                 assert found == self.answer(job, each), (job.name, each)
         for writer in self.writers(job.source) if alone else ():
             self.assert_finished(writer, [(each.start, each.end) for each in instances])
+
+    def _assert_needed(self, job, instance):
+        last, self.ran_in[instance.owner] = self.ran_in.get(instance.owner, 0), self.actions
+        assert last <= self.asked_in or any(
+            action >= last and store == job.source and instance.start <= time < instance.end
+            for action, store, time in self.changes
+        ), f"{instance} ran again for nothing"
 
     # Windows and their results
 
@@ -187,17 +205,23 @@ class Oracle:
 
     def assert_converged(self, now):
         unsettled_from = defaultdict(lambda: math.inf)  # by store
+        held_from = defaultdict(lambda: math.inf)
         owners = set()
         for job in sorted(self.jobs.values(), key=lambda job: job.name):
             instances = self.disk.instances(job.name)
             owners |= {each.owner for each in instances if each.has_result}
             self._assert_windows_fit(job, instances)
             first_open = self._assert_caught_up(job, instances, now, unsettled_from[job.source])
+            held_from[job.source] = min(first_open, held_from[job.source])
             unsettled_from[job.destination] = min(
                 first_open, unsettled_from[job.source], unsettled_from[job.destination]
             )
         for store, rows in self.contents.items():
             assert store == "raw" or {each.owner for each in rows} <= owners, f"strays in {store}"
+            cutoff = now - self.retention[store] - MINUTE  # it moves in steps
+            for each in rows:
+                overdue = max(each.row.time, each.arrival) < cutoff
+                assert not overdue or each.row.time >= held_from[store], f"{each} is overdue"
 
     def _assert_windows_fit(self, job, instances):
         if all(timetable.tiles for timetable in job.timetables):
@@ -210,7 +234,9 @@ class Oracle:
         """Give the start of the first window that is rightly unfinished."""
         if "v" not in self.disk.columns(job.source):
             return -math.inf  # nothing has ever written its source
-        horizon, starts = now - job.spec.delay, [math.inf]
+        horizon, timetable = now - job.spec.delay, job.spec.timetable
+        coming = filter(timetable.admits, timetable.overlapping(now - 2 * DAY, now + 2 * DAY))
+        starts = [math.inf, *(window.start for window in coming if window.scheduled > horizon)]
 
         def not_yet(_job, window):
             waits = getattr(window, "status", None) == "STARTING" and window.end > awaited_from
@@ -221,7 +247,7 @@ class Oracle:
                 return True
             return False
 
-        spans = [(min(job.spec.timetable.start_at or now, job.born) - 2 * DAY, now + 2 * DAY)]
+        spans = [(min(timetable.start_at or now, job.born) - 2 * DAY, now + 2 * DAY)]
         spans += [(each.start, each.end) for each in instances if each.start < spans[0][0]]
         spans += [(t, t + 1) for t, *_ in self.source_rows(job) if t < spans[0][0]]
         self.assert_finished(job, spans, not_yet)

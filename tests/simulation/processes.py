@@ -48,6 +48,7 @@ class Meanwhile(NamedTuple):
 
     step: int
     action: tuple
+    under_lease: bool = False  # count only the steps between taking a snapshot and committing
 
 
 class Inline(Executor):
@@ -79,8 +80,10 @@ class Process:
         if self.dead:
             raise Death
         fault = self.fault
-        if isinstance(fault, Meanwhile) and self.in_transaction:
-            return
+        if isinstance(fault, Meanwhile):
+            leased = self.home.catalog.owner.leases and name in ("after COMMIT", "BEGIN")
+            if self.in_transaction or (fault.under_lease and not leased):
+                return
         self.steps.append(name)
         assert len(self.steps) < MAX_STEPS, "the work never ends"
         if fault is None or len(self.steps) != fault.step + 1:

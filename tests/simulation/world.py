@@ -11,6 +11,8 @@ from simulation.oracle import Job, Oracle, overlaps
 from simulation.processes import DISK_FAULT, Hiccup, Meanwhile
 from sqlsched import Error, loop
 
+EXPECTED_ERRORS = f'poisoned|[Cc]olumn "w"|died|expired|{DISK_FAULT}'
+
 
 class World:
     """Actions give times in seconds from now. An event is `(seconds from now, k, v, w)`."""
@@ -33,6 +35,7 @@ class World:
 
     def do(self, action, fault=None):
         self.alone = True
+        self.oracle.begin(asked=action[0] in ("backfill", "retry"))
         self._perform(self.host.first, action, fault)
 
     def intrude(self, action):
@@ -54,6 +57,8 @@ class World:
 
     def committed(self):
         """Called after each write transaction."""
+        for (error,) in self.disk.query("SELECT DISTINCT error FROM runs WHERE error NOT NULL"):
+            assert re.search(EXPECTED_ERRORS, error), error
         number, cause = self.disk.last_commit()
         if number == self.last_commit:
             return self.oracle.note_skips()
@@ -97,6 +102,11 @@ class World:
         sql = f"""INSERT INTO raw (__time__, {", ".join(names)})
                   VALUES {", ".join(f"({', '.join(each)})" for each in values)}"""
         self._sql(workspace, sql, lambda: self.raw.extend(rows))
+
+    def insert_beside(self, workspace, pick):
+        """A late row at the time of an earlier one, where it is most likely to be in the way."""
+        if row := _picked(sorted(self.raw, key=lambda row: row.time), pick):
+            self.insert(workspace, [(row.time - math.floor(self.clock.now()), "y", 1, None)])
 
     def log(self, _workspace, events):
         """Append to the log, which the next ingest reads on from where the last one stopped."""
@@ -185,6 +195,10 @@ class World:
     def keep_house(self, _workspace):
         self._check_report(loop.keep_house(self.host.acting.home).report)
 
+    def and_keep_house(self, workspace, action):
+        getattr(self, action[0])(workspace, *action[1:])
+        self.keep_house(workspace)
+
     def backfill(self, workspace, pick, span, rerun, newest_first):
         if job := _picked(self.oracle.live_jobs(), pick):
             bounds = map(iso, self._span(span)) if span else ()
@@ -215,6 +229,7 @@ class World:
         if self._retry_what_needs_a_user():
             self.do(("run",))
         self.oracle.assert_converged(began)
+        assert self.host.first.workspace.run(iso(began)).succeeded == 0, "there was more to do"
         self._assert_raw()
         self._assert_no_litter()
         self._assert_readable(STORES[self.last_commit % len(STORES)])

@@ -34,23 +34,23 @@ _ANY_WINDOW = Instance(0, 0, 0, 1)
 def define(edit: Edit, old: Definition | None, new: Definition) -> Definition:
     """Check a job, set up its destination and ledger, and give the definition to save."""
     _check_properties(edit, new)
-    new = replace(new, context=_context(edit, old, new))
-    timing = _timing(edit, new)
+    new = replace(new, context=context_of(edit, old, new))
+    timing = timing_of(edit, new)
     new = _with_reads(edit, new)
     recipe, inputs = recipe_of(edit.registry, new)
     with edit.blame("DESTINATION"):
-        destination = _destination(edit, new)
+        destination = destination_of(edit, new)
         refuse_cycle(edit.registry, new)
     result = _result_columns(edit, recipe, inputs)
     if result is not None:
         with edit.blame_query():
-            _shape_destination(edit, new, destination, stored_columns(result, destination.timed))
+            shape_destination(edit, new, destination, stored_columns(result, destination.timed))
     new = replace(new, context={**new.context, "unbound": result is None and not recipe.handler})
     digest = hashlib.sha256(repr(recipe).encode()).hexdigest()
     ledger = ledgers.named(edit.txn, new.name)
     if new == old and ledger and ledger.query_digest == digest:
         return new
-    ledger = _update_ledger(edit, old, new, timing, inputs, destination)
+    ledger = update_ledger(edit, old, new, timing, inputs, destination)
     if ledger.query_digest != digest:
         ledgers.change(edit.txn, ledger, query_digest=digest, query_version=ledger.version)
     return replace(new, version=ledger.version)
@@ -68,7 +68,7 @@ def _check_properties(edit: Edit, job: Definition) -> None:
             raise Error("a job with a HANDLER needs a SOURCE")
 
 
-def _context(edit: Edit, old: Definition | None, new: Definition) -> dict[str, object]:
+def context_of(edit: Edit, old: Definition | None, new: Definition) -> dict[str, object]:
     """What 'now' and the current folder mean. Repeating a definition does not move 'now'."""
     context = dict(old.context if old else {})
     for name in ("START_AT", "END_AT"):
@@ -81,7 +81,7 @@ def _context(edit: Edit, old: Definition | None, new: Definition) -> dict[str, o
     return context
 
 
-def _timing(edit: Edit, job: Definition) -> Timing:
+def timing_of(edit: Edit, job: Definition) -> Timing:
     with edit.blame("WINDOW"):
         timing = Timing.of(job)
     if timing.start_at is not None and timing.end_at <= timing.start_at:
@@ -119,7 +119,7 @@ def _implied_source(registry: Registry, root: tree.Node) -> str | None:
     return timed[0] if len(timed) == 1 else None
 
 
-def _destination(edit: Edit, job: Definition) -> Store:
+def destination_of(edit: Edit, job: Definition) -> Store:
     name = str(job.writes)
     destination = ensure_logstore(edit.txn, name, edit.now)
     edit.registry.reload_store(name)
@@ -172,7 +172,7 @@ def import_handler(_database: Database, recipe: Recipe) -> None:
     load_handler(recipe)
 
 
-def _shape_destination(edit: Edit, job: Definition, destination: Store, result: Columns) -> None:
+def shape_destination(edit: Edit, job: Definition, destination: Store, result: Columns) -> None:
     """Give the destination its columns now, so that what reads it can be checked too."""
     current = destination.columns
     others = [each for each in edit.registry.users(destination.key) if each.key != job.key]
@@ -195,7 +195,7 @@ def _shape_destination(edit: Edit, job: Definition, destination: Store, result: 
         edit.registry.reload_store(destination.name)
 
 
-def _update_ledger(
+def update_ledger(
     edit: Edit,
     old: Definition | None,
     new: Definition,

@@ -21,7 +21,7 @@ def define(edit: Edit, old: Definition | None, new: Definition) -> Definition:
     timed = new.kind == "logstore"
     current = edit.registry.stores[new.key] if old else store.create(edit.txn, new.name, timed)
     if not edit.is_alter and not new.query and (edit.columns or old):
-        declared = _declared_columns(edit, edit.columns, timed) if edit.columns else {}
+        declared = declared_columns(edit, edit.columns, timed) if edit.columns else {}
         if declared or not (old and old.query):
             current = _declare(edit, current, declared)
             new = replace(
@@ -69,7 +69,7 @@ def _check_properties(edit: Edit, old: Definition | None, new: Definition) -> No
                 raise Error(f"TRANSFORM: {error}") from error
 
 
-def _declared_columns(edit: Edit, text: Text, timed: bool) -> dict[str, str]:
+def declared_columns(edit: Edit, text: Text, timed: bool) -> dict[str, str]:
     declared: dict[str, str] = {}
     for item in text.items():
         name, *rest = item.words()
@@ -79,7 +79,7 @@ def _declared_columns(edit: Edit, text: Text, timed: bool) -> dict[str, str]:
             raise name.error(f"column {name} needs a type, such as VARCHAR or BIGINT")
         type_text = Text(text.script, rest[0].start, item.end)
         with type_text.blamed():
-            type_ = _parse_type(edit, str(type_text))
+            type_ = parse_type(edit, str(type_text))
         if timed and name.unquoted.lower() == TIME:
             if not type_.startswith("TIMESTAMP"):
                 raise type_text.error(f"{TIME} is always a TIMESTAMPTZ")
@@ -89,7 +89,7 @@ def _declared_columns(edit: Edit, text: Text, timed: bool) -> dict[str, str]:
     return declared
 
 
-def _parse_type(edit: Edit, text: str) -> str:
+def parse_type(edit: Edit, text: str) -> str:
     try:
         with edit.database.translating():
             return str(edit.database.connection.sqltype(text))

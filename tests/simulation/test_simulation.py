@@ -1,8 +1,10 @@
 import pytest
 
 from simulation import every_step
-from simulation.machine import simulate
-from simulation.processes import Crash, hosting
+from simulation.machine import STARTS, simulate
+from simulation.model import HOUR, Spec
+from simulation.processes import Crash, Meanwhile, hosting
+from simulation.world import World
 from sqlsched import retention
 from sqlsched.jobs import owed
 from stores import files, storage
@@ -24,6 +26,18 @@ def test_a_crash_at_a_sample_of_steps_loses_and_doubles_nothing(host):
     for index, step in sample:
         every_step.play(host, index, Crash(step))
     assert host.struck.total() == len(sample)
+
+
+def test_a_late_row_that_arrives_during_expiry_keeps_its_window_open(host):
+    world = World(host, STARTS[0])
+    world.do(("insert", [(-HOUR, "x", 1, None)]))
+    world.do(("define", "a", Spec()))
+    world.do(("retain", "raw", HOUR))
+    world.do(("run", 0))
+    world.do(("wait", 2 * HOUR))
+    world.do(("keep_house",), Meanwhile(1, ("insert_beside", 0), under_lease=True))
+    assert host.struck and len(world.raw) == 2
+    world.finish()
 
 
 @pytest.mark.parametrize(

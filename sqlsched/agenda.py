@@ -13,6 +13,7 @@ from sqlsched.jobs import owed, runs
 from sqlsched.jobs.claims import Choice, Selection
 from sqlsched.jobs.job import Job, load_jobs
 from sqlsched.jobs.runs import Run
+from sqlsched.jobs.sharing import Sharing
 from sqlsched.jobs.step import step
 from sqlsched.reports import Report, counted
 from sqlsched.timing.durations import parse_duration
@@ -60,6 +61,7 @@ class Agenda:
         self._due_at = due_at
         self._until = until
         self._focus = focus
+        self._sharing = Sharing(home)
         self._began = home.clock.now()
         self._fed_at: dict[int, float] = {}  # by store: when its last finished refresh began
         self._finished: dict[int, int] = {}  # by ledger: windows since its backlog began
@@ -76,7 +78,7 @@ class Agenda:
         self.next_due = math.inf
         fed = {registry.stores[each.key].id: each for each in feeds.every(registry)}
         hungry = {store for store, feed in fed.items() if self._feed_is_due(store, feed, now)}
-        tasks = []
+        tasks, ready = [], []
         for job in (job for job in jobs.values() if not job.definition.suspended):
             due_since = self._due_since(job, now)
             if due_since is None and job.ledger.id not in waiting and not owed.has_news(job):
@@ -90,6 +92,8 @@ class Agenda:
             else:
                 fed_at = [self._fed_at[s.id] for s in job.inputs if s.id in fed]
                 tasks.append(self._job_task(job, min([now, *fed_at]), due_since is not None))
+                ready.append(job)
+        self._sharing.expect(ready)
         return [*self._feed_tasks(registry, [fed[store] for store in sorted(hungry)]), *tasks]
 
     def _feed_is_due(self, store: int, feed: Definition, now: float) -> bool:
@@ -136,7 +140,7 @@ class Agenda:
         if blank := job.awaited_columns:
             return Done(Report(waiting={job.name: f"waits for the first rows of {blank[0].name}"}))
         planned = plan and self._plan(job, selection.horizon)
-        choice = step(self._home, job, selection)
+        choice = step(self._home, job, selection, self._sharing)
         self._show_progress(job, choice)
         settled = choice.settled
         done = Done(

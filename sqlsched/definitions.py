@@ -8,6 +8,7 @@ from sqlalchemy import Row, bindparam, delete, insert, select
 
 from sqlsched.language.job_properties import JOB
 from sqlsched.language.properties import COMMON, PropertyTable
+from sqlsched.language.rollup_properties import ROLLUP
 from sqlsched.language.store_properties import LOGSTORE, TABLE
 from sqlsched.language.text import suggestion
 from stores import store, tables
@@ -31,6 +32,7 @@ KINDS = {
     "table": Kind(DATA, TABLE),
     "view": Kind(DATA, COMMON),
     "job": Kind(WORK, JOB),
+    "rollup": Kind(DATA, ROLLUP),
 }
 
 
@@ -60,6 +62,15 @@ class Definition:
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name}"
+
+    @property
+    def owner(self) -> str | None:
+        """The key of the rollup that it is a part of."""
+        return self.context.get("owner")
+
+    def refuse_if_owned(self, actor: str | None = None) -> None:
+        if self.owner not in (None, actor):
+            raise Error(f"{self} is a tier of rollup {self.owner}; change that, or its source")
 
     @property
     def writes(self) -> str | None:
@@ -96,11 +107,12 @@ def check_name(name: str) -> str:
     return name
 
 
-def ensure_logstore(txn: Transaction, name: str, now: float) -> Store:
-    """The store of this name, created as a logstore if the name is free."""
-    if existing := store.named(txn, name):
-        return existing
+def ensure_logstore(txn: Transaction, name: str, now: float, writer: str | None = None) -> Store:
+    """The store of this name, to write to. It is created as a logstore if the name is free."""
     if taken := find(txn, DATA, name):
+        taken.refuse_if_owned(writer)
+        if existing := store.named(txn, name):
+            return existing
         raise Error(f"{taken} holds no rows of its own; name a logstore or a table")
     _save(txn, Definition(check_name(name), "logstore", now))
     return store.create(txn, name, timed=True)
@@ -119,6 +131,9 @@ class Registry:
     def every(self, *kinds: str) -> list[Definition]:
         found = (each for space in self.spaces.values() for each in space.values())
         return [each for each in found if not kinds or each.kind in kinds]
+
+    def keys(self, kind: str) -> list[str]:
+        return [each.key for each in self.every(kind)]
 
     def get(self, space: str, name: str) -> Definition | None:
         return self.spaces[space].get(name.lower())
@@ -167,9 +182,17 @@ class Registry:
         """What reads or writes the store or view with this key."""
         return [
             each
-            for each in self.every("view", "job")
+            for each in self.every("rollup", "view", "job")
             if key in each.reads or key == (each.writes or "").lower()
         ]
+
+    def refuse_if_used(self, definition: Definition) -> None:
+        users = self.users(definition.key) if definition.space == DATA else []
+        if named := [str(each) for each in users if not each.owner]:
+            raise Error(f"{definition} is in use by {', '.join(named)}; drop or alter those first")
+
+    def parts(self, rollup: Definition, kind: str) -> list[Definition]:
+        return [each for each in self.every(kind) if each.owner == rollup.key]
 
 
 def _is_view(definition: Definition) -> bool:

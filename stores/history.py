@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, func, select
 
 from stores import tables
 from stores.catalog import Transaction
 from stores.occupancy import Histogram, Seconds
-from stores.spans import Span
+from stores.spans import Span, Spans
 
 _TOUCHES, _LOSSES = tables.touches.c, tables.losses.c
 _TOUCHES_AFTER = select(_TOUCHES.commit, _TOUCHES.seconds, _TOUCHES.counts).where(
@@ -33,6 +33,12 @@ def touches_after(txn: Transaction, store_ids: Iterable[int], commit: int) -> li
         for store in store_ids
         for row in txn.execute(_TOUCHES_AFTER, {"store": store, "after": commit})
     ]
+
+
+def lost_hull(txn: Transaction, store_id: int) -> Spans:
+    """From the first second that lost rows to the last, if any did."""
+    query = select(func.min(_LOSSES.start), func.max(_LOSSES.end)).where(_LOSSES.store == store_id)
+    return Spans((start, end) for start, end in txn.execute(query) if start is not None)
 
 
 def lost(txn: Transaction, store_ids: Iterable[int], span: Span) -> Seconds:

@@ -39,6 +39,12 @@ class Spans:
     def __or__(self, other: "Spans") -> "Spans":
         return Spans([*self, *other])
 
+    def __sub__(self, other: "Spans") -> "Spans":
+        return Spans(gap for span in self for gap in other.gaps(*span))
+
+    def __and__(self, other: "Spans") -> "Spans":
+        return self - (self - other)
+
     @property
     def hull(self) -> Span:
         return Span(self._starts[0], self._ends[-1])

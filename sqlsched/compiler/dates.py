@@ -22,7 +22,7 @@ _CLOCK = {
 }
 _CLOCK_READINGS = {name: form for form, names in _CLOCK.items() for name in names}
 _CLOCK_DISTANCES = {"ago": "{} - CAST(x AS INTERVAL)", "age": "age({}::DATE::TIMESTAMP, x)"}
-_CLOCK_KEYWORDS = {
+CLOCK_KEYWORDS = {
     "current_timestamp",
     "current_date",
     "current_time",
@@ -30,7 +30,8 @@ _CLOCK_KEYWORDS = {
     "localtime",
 }
 _TRUNCATIONS = ("date_trunc", "datetrunc")
-REWRITTEN = {*WINDOW_FUNCTIONS, *_CLOCK_READINGS, *_CLOCK_DISTANCES, *_TRUNCATIONS, "time_bucket"}
+BUCKETS = {*_TRUNCATIONS, "time_bucket"}
+REWRITTEN = {*WINDOW_FUNCTIONS, *_CLOCK_READINGS, *_CLOCK_DISTANCES, *BUCKETS}
 
 # Division rounds towards zero, so times are counted from a Monday long before any of them. It is a
 # whole number of weeks before 2000-01-03, where time_bucket starts.
@@ -57,7 +58,7 @@ def pin_clock(database: Database, root: Node, now: str, columns: Collection[str]
         name, given = function_name(node), arguments(node)
         if name in WINDOW_FUNCTIONS:
             raise tree.refusal(node, f"{name}() has a value only in a job's own query")
-        if column_name(node) in _CLOCK_KEYWORDS and column_name(node) not in columns:
+        if column_name(node) in CLOCK_KEYWORDS and column_name(node) not in columns:
             name = column_name(node)
         if form := {0: _CLOCK_READINGS, 1: _CLOCK_DISTANCES}.get(len(given), {}).get(name):
             parts = {"x": given[0]} if given else {}

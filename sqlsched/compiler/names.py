@@ -22,6 +22,7 @@ class Scope:
     views: Mapping[str, str] = field(default_factory=dict)
     system: Collection[str] = ()
     log: str | None = None  # the key that `log` stands for
+    rollups: Collection[str] = ()
 
 
 @dataclass
@@ -30,6 +31,7 @@ class Resolved:
     named: dict[str, None] = field(default_factory=dict)  # the keys in its own text, in order
     stores: dict[str, Store] = field(default_factory=dict)  # by the name that the tree now has
     system: set[str] = field(default_factory=set)
+    rollups: dict[str, str] = field(default_factory=dict)  # their keys, likewise
 
 
 def store_relation(store: Store) -> str:
@@ -55,6 +57,10 @@ def resolve(database: Database, root: Node, scope: Scope, within: tuple[str, ...
             resolved.named[key] = None
             resolved.stores[store_relation(scope.stores[key])] = scope.stores[key]
             point_at(table, store_relation(scope.stores[key]))
+        elif not schema and key in scope.rollups:
+            resolved.named[key] = None
+            resolved.rollups[f"__rollup_{key}"] = key
+            point_at(table, f"__rollup_{key}")
         elif not schema and key in scope.views:
             resolved.named[key] = None
             _write_out(database, table, _resolve_view(database, key, scope, within), resolved)
@@ -80,6 +86,7 @@ def _resolve_view(database: Database, key: str, scope: Scope, within: tuple[str,
 def _write_out(database: Database, table: Node, view: Resolved, into: Resolved) -> None:
     into.stores |= view.stores
     into.system |= view.system
+    into.rollups |= view.rollups
     subquery = tree.parse(database, "FROM (SELECT 1)")["from_table"]
     subquery["subquery"]["node"] = view.tree
     kept: Node = {key: table[key] for key in ("sample", "column_name_alias") if key in table}
@@ -94,7 +101,7 @@ def _unknown(table: Node, scope: Scope) -> BindError:
         return refusal(table, f"{name} is the workspace's state, which only queries can read")
     if name.lower() == LOG:
         return refusal(table, "`log` stands for a job's SOURCE; set that, or name the store")
-    known = [*(store.name for store in scope.stores.values()), *scope.views]
+    known = [*(store.name for store in scope.stores.values()), *scope.views, *scope.rollups]
     hint = suggestion(name, [*known, *(f"system.{each}" for each in scope.system)], 0.6)
     if not hint and ("/" in name or "." in name):
         hint = "; SQL reaches only the workspace's stores, so load files with `ingest`"

@@ -1,20 +1,47 @@
 """The range of event time that a query can read from each store, so that other files stay shut."""
 
+from typing import NamedTuple
+
 from sqlsched.compiler import tree
 from sqlsched.compiler.fusability import VOLATILE
 from sqlsched.compiler.tree import Node
 from stores.columns import TIME
 from stores.database import Database
 from stores.errors import QueryError
-from stores.spans import ALL_TIME, Span, Spans
+from stores.spans import ALL_TIME, EARLIEST, LATEST, Span, Spans
 
-_LOWER = {"COMPARE_GREATERTHAN", "COMPARE_GREATERTHANOREQUALTO", "COMPARE_EQUAL"}
-_UPPER = {"COMPARE_LESSTHAN", "COMPARE_LESSTHANOREQUALTO", "COMPARE_EQUAL"}
+MICROS = 1_000_000
+# For `time <operator> bound`: where the range starts and ends, in microseconds past the bound.
+_OPERATORS = {
+    "COMPARE_GREATERTHAN": (1, None),
+    "COMPARE_GREATERTHANOREQUALTO": (0, None),
+    "COMPARE_LESSTHAN": (None, 0),
+    "COMPARE_LESSTHANOREQUALTO": (None, 1),
+    "COMPARE_EQUAL": (0, 1),
+}
 _CONSTANT_CLASSES = {None, "CONSTANT", "FUNCTION", "CAST", "TYPE"}
 
 
-def time_ranges(database: Database, root: Node) -> dict[str, Spans]:
-    """By relation. One that is read anywhere without a bound on its time is left out."""
+class Micros(NamedTuple):
+    """A left-closed range of Unix microseconds."""
+
+    start: int = EARLIEST * MICROS
+    end: int = LATEST * MICROS
+
+    def within(self, other: "Micros") -> "Micros":
+        return Micros(max(self.start, other.start), min(self.end, other.end))
+
+    @property
+    def touched(self) -> Span:
+        return Span(self.start // MICROS, -(-self.end // MICROS))
+
+    @property
+    def whole(self) -> Span:
+        return Span(-(-self.start // MICROS), self.end // MICROS)
+
+
+def time_ranges(database: Database, root: Node) -> dict[str, Spans | None]:
+    """For every relation that is read. None if it is read anywhere without a bound on its time."""
     filters = {id(select["from_table"]): select["where_clause"] for select in tree.selects(root)}
     spans: dict[str, list[Span]] = {}
     for table in tree.walk(root):
@@ -22,33 +49,39 @@ def time_ranges(database: Database, root: Node) -> dict[str, Spans]:
             plain = not (table["column_name_alias"] or table["sample"])
             span = filter_span(database, filters.get(id(table)) if plain else None, table["alias"])
             spans.setdefault(table["table_name"], []).append(span)
-    return {name: Spans(found) for name, found in spans.items() if ALL_TIME not in found}
+    return {name: None if ALL_TIME in found else Spans(found) for name, found in spans.items()}
 
 
 def filter_span(database: Database, condition: Node | None, alias: str) -> Span:
     """Whole seconds that include every row of the aliased table that can meet the condition."""
+    found = Micros()
+    for term in conjuncts(condition):
+        found = found.within(bounds_of(database, term, alias) or found)
+    return found.touched
+
+
+def bounds_of(database: Database, term: Node, alias: str) -> Micros | None:
+    """The times that a condition admits, if all that it does is to compare time with constants."""
 
     def is_time(node: Node) -> bool:
-        return [name.lower() for name in node.get("column_names", [])] in (
-            [TIME],
-            [alias.lower(), TIME],
-        )
+        names = [name.lower() for name in node.get("column_names", [])]
+        return names in ([TIME], [alias.lower(), TIME])
 
-    lower: list[Node] = []
-    upper: list[Node] = []
-    for term in conjuncts(condition):
-        if term["type"] == "COMPARE_BETWEEN" and is_time(term["input"]):
-            lower, upper = [*lower, term["lower"]], [*upper, term["upper"]]
-        elif term["class"] == "COMPARISON":
-            for time, bound, below, above in (
-                (term["left"], term["right"], _LOWER, _UPPER),
-                (term["right"], term["left"], _UPPER, _LOWER),
-            ):
-                lower += [bound] if is_time(time) and term["type"] in below else []
-                upper += [bound] if is_time(time) and term["type"] in above else []
-    starts = [second for bound in lower if (second := _second(database, bound)) is not None]
-    ends = [second + 1 for bound in upper if (second := _second(database, bound)) is not None]
-    return Span(max([ALL_TIME.start, *starts]), min([ALL_TIME.end, *ends]))
+    sides: list[tuple[Node, tuple[int | None, int | None]]] = []
+    if term["type"] == "COMPARE_BETWEEN" and is_time(term["input"]):
+        sides = [(term["lower"], (0, None)), (term["upper"], (None, 1))]
+    elif term["type"] in _OPERATORS and is_time(term["left"]):
+        sides = [(term["right"], _OPERATORS[term["type"]])]
+    elif term["type"] in _OPERATORS and is_time(term["right"]):
+        mirrored = term["type"].replace("LESS", "<").replace("GREATER", "LESS")
+        sides = [(term["left"], _OPERATORS[mirrored.replace("<", "GREATER")])]
+    found = Micros()
+    for bound, (low, high) in sides:
+        if (time := _micros(database, bound)) is None:
+            return None
+        found = found.within(Micros(start=time + low) if low is not None else found)
+        found = found.within(Micros(end=time + high) if high is not None else found)
+    return found if sides else None
 
 
 def conjuncts(condition: Node | None) -> list[Node]:
@@ -57,7 +90,7 @@ def conjuncts(condition: Node | None) -> list[Node]:
     return [condition] if condition else []
 
 
-def _second(database: Database, bound: Node) -> int | None:
+def _micros(database: Database, bound: Node) -> int | None:
     for node in tree.walk(bound):
         if node.get("class") not in _CONSTANT_CLASSES or tree.function_name(node) in VOLATILE:
             return None
@@ -66,4 +99,4 @@ def _second(database: Database, bound: Node) -> int | None:
         [(micros,)] = database.run(f"SELECT epoch_us(CAST({value} AS TIMESTAMPTZ))")
     except QueryError:
         return None
-    return None if micros is None else int(micros // 1_000_000)
+    return None if micros is None else int(micros)

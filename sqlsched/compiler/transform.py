@@ -1,8 +1,7 @@
 """A store's TRANSFORM: a row-wise SELECT over `log`."""
 
-from functools import cache
-
 from sqlsched.compiler import tree
+from sqlsched.compiler.functions import is_aggregate
 from sqlsched.compiler.names import LOG, Scope, store_relation
 from sqlsched.compiler.queries import prepare, with_relations
 from stores.database import Database
@@ -30,7 +29,7 @@ def _require_row_wise(database: Database, root: tree.Node) -> None:
             node.get("class") == "WINDOW"
             or any(node.get(key) for key in ("group_expressions", "modifiers", "sample"))
             or node.get("aggregate_handling") == "FORCE_AGGREGATES"
-            or tree.function_name(node) in _aggregates(database)
+            or is_aggregate(database, tree.function_name(node))
         )
         if across_rows:
             raise tree.refusal(
@@ -38,9 +37,3 @@ def _require_row_wise(database: Database, root: tree.Node) -> None:
                 "a TRANSFORM works on one row at a time, with no aggregate, window, DISTINCT, "
                 "ORDER BY or LIMIT; use a job for those",
             )
-
-
-@cache
-def _aggregates(database: Database) -> frozenset[str]:
-    query = "SELECT function_name FROM duckdb_functions() WHERE function_type = 'aggregate'"
-    return frozenset(name for (name,) in database.run(query))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from sqlsched.definitions import DATA, KINDS, Definition, check_name
-from sqlsched.editing import jobs, stores, views
+from sqlsched.editing import jobs, rollups, stores, views
 from sqlsched.editing.edit import Edit
 from sqlsched.language.properties import known_name, parse_settings
 from sqlsched.language.statements import Alter, Create, Definitional, Drop, Rename
@@ -20,6 +20,7 @@ class Hooks(Protocol):
 
 
 HOOKS: dict[str, Hooks] = {"logstore": stores, "table": stores, "view": views, "job": jobs}
+HOOKS["rollup"] = rollups
 
 
 def apply(edit: Edit, statement: Definitional) -> Definition | None:
@@ -27,6 +28,8 @@ def apply(edit: Edit, statement: Definitional) -> Definition | None:
     name = statement.name.unquoted
     with statement.name.blamed():
         old = edit.registry.get(KINDS[statement.kind].space, name)
+        if old and not (isinstance(statement, Alter) and statement.suspended is not None):
+            old.refuse_if_owned()
         if isinstance(statement, Create):
             edit = replace(edit, settings=statement.settings, query=statement.query)
             return _create(replace(edit, columns=statement.columns), statement, old)
@@ -69,9 +72,10 @@ def _create(edit: Edit, statement: Create, old: Definition | None) -> Definition
 
 def _alter(edit: Edit, statement: Alter, old: Definition) -> Definition | None:
     if statement.suspended is not None:
-        if old.space == DATA:
+        if old.space == DATA and old.kind != "rollup":
             raise Error(f"a {old.kind} cannot be suspended or resumed")
-        edit.registry.save(replace(old, suspended=statement.suspended))
+        for each in edit.registry.parts(old, "job") if old.kind == "rollup" else [old]:
+            edit.registry.save(replace(each, suspended=statement.suspended))
         edit.notice(f"{'suspended' if statement.suspended else 'resumed'} {old}")
         return None
     unset = {known_name(KINDS[old.kind].properties, name, old.kind) for name in statement.unset}
@@ -100,8 +104,7 @@ def _check_readers(edit: Edit, changed: Definition) -> None:
 
 
 def _drop(edit: Edit, old: Definition) -> None:
-    if old.space == DATA and (users := edit.registry.users(old.key)):
-        raise Error(f"{old} is in use by {', '.join(map(str, users))}; drop or alter those first")
+    edit.registry.refuse_if_used(old)
     edit.registry.remove(old)
     HOOKS[old.kind].drop(edit, old)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -60,7 +61,7 @@ def _check_properties(edit: Edit, job: Definition) -> None:
     if job["SCHEDULE"] is None:
         raise Error("a job needs a SCHEDULE, such as SCHEDULE = '5 minutes'")
     with edit.blame("HANDLER"):
-        if bool(job["HANDLER"]) == bool(job.query):
+        if bool(job["HANDLER"]) == bool(job.query) and not job.owner:
             raise Error("a job needs either AS SELECT ... or a HANDLER, and not both")
         if job["HANDLER"] and job.properties.get("ENGINE") == "duckdb":
             raise Error("a HANDLER runs on ENGINE = 'polars'")
@@ -70,7 +71,7 @@ def _check_properties(edit: Edit, job: Definition) -> None:
 
 def context_of(edit: Edit, old: Definition | None, new: Definition) -> dict[str, object]:
     """What 'now' and the current folder mean. Repeating a definition does not move 'now'."""
-    context = dict(old.context if old else {})
+    context = {**(old.context if old else {}), **new.context}
     for name in ("START_AT", "END_AT"):
         if str(new[name]).lower() != "now":
             context.pop(name, None)
@@ -104,10 +105,23 @@ def _with_reads(edit: Edit, job: Definition) -> Definition:
         with edit.blame_query():
             root = tree.parse(edit.database, job.query)
             source = source or _implied_source(registry, root)
-            scope = Scope(registry.stores, registry.views(), log=source)
-            named = list(resolve(edit.database, root, scope).named)
+            scope = Scope(
+                registry.stores, registry.views(), log=source, rollups=registry.keys("rollup")
+            )
+            resolved = resolve(edit.database, root, scope)
+            if rollup := next(iter(resolved.rollups.values()), None):
+                raise Error(f"only queries and views can read rollup {rollup}; read its source")
+            named = list(resolved.named)
     reads = sorted({*named, *filter(None, [source])})
     return replace(job, reads=reads, context={**job.context, "source": source})
+
+
+def checked_reads(edit: Edit, definition: Definition) -> Sequence[str]:
+    """What another kind of object reads, whose SOURCE and query must pass as a job's would."""
+    job = _with_reads(edit, replace(definition, kind="job", context={}))
+    job = replace(job, properties={"SOURCE": job["SOURCE"], "TIMEZONE": "UTC"})
+    _result_columns(edit, *recipe_of(edit.registry, job))
+    return job.reads
 
 
 def _implied_source(registry: Registry, root: tree.Node) -> str | None:
@@ -121,7 +135,7 @@ def _implied_source(registry: Registry, root: tree.Node) -> str | None:
 
 def destination_of(edit: Edit, job: Definition) -> Store:
     name = str(job.writes)
-    destination = ensure_logstore(edit.txn, name, edit.now)
+    destination = ensure_logstore(edit.txn, name, edit.now, writer=job.owner)
     edit.registry.reload_store(name)
     if edit.registry.require(name, "logstore", "table").properties.get("LOCATION"):
         raise Error(f"{name} has a LOCATION and is never written; give another DESTINATION")

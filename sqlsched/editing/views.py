@@ -4,12 +4,12 @@ from dataclasses import replace
 
 from sqlsched.compiler import dates, tree
 from sqlsched.compiler.locate import located, refuse_unknown_functions
-from sqlsched.compiler.names import Scope
-from sqlsched.compiler.queries import prepare
+from sqlsched.compiler.names import Scope, resolve
 from sqlsched.definitions import Definition
 from sqlsched.editing.edit import Edit
 from sqlsched.jobs.job import is_blank
 from sqlsched.querying import system
+from sqlsched.rollups.answering import Answerer
 from stores import read
 from stores.errors import Error, QueryError
 
@@ -18,11 +18,15 @@ def define(edit: Edit, _old: Definition | None, new: Definition) -> Definition:
     if new.query is None:
         raise Error("a view needs AS SELECT ...")
     registry, database = edit.registry, edit.database
-    scope = Scope(registry.stores, {**registry.views(), new.key: new.query}, system.TABLES)
+    views = {**registry.views(), new.key: new.query}
+    scope = Scope(registry.stores, views, system.TABLES, rollups=registry.keys("rollup"))
     with edit.blame_query():
-        resolved = prepare(database, tree.parse(database, new.query), scope)
+        resolved = resolve(database, tree.parse(database, new.query), scope)
+        dates.prefer_time_alias(resolved.tree)
         dates.pin_clock(database, resolved.tree, "now()", columns=())
         empty = {name: read.nothing(store.columns) for name, store in resolved.stores.items()}
+        answers = Answerer(database, registry, now=None).rewrite(resolved)
+        empty |= {name: answer.sql for name, answer in answers.items()}
         try:
             with database.views(empty | system.stand_ins(resolved.system)):
                 database.describe(tree.render(database, resolved.tree))

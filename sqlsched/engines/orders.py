@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stores.commit import Change
 from stores.errors import Error
@@ -28,6 +28,7 @@ class Recipe:
     views: Mapping[str, str] = field(default_factory=dict)
     handler: str | None = None
     folder: str | None = None  # where the handler's module may lie
+    tier: Mapping[str, Any] | None = None  # what a rollup's tier keeps
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,10 @@ def engine_for(database: Database, recipe: Recipe, inputs: Sequence[Slice]) -> E
         from sqlsched.engines.polars_engine import PolarsEngine
 
         return PolarsEngine(database, recipe, inputs)
+    if recipe.engine == "tier":
+        from sqlsched.engines.tier_engine import TierEngine
+
+        return TierEngine(database, recipe, inputs)
     return DuckDBEngine(database, recipe, inputs)
 
 

@@ -106,14 +106,16 @@ def is_blank(store: Store) -> bool:
 def recipe_of(registry: Registry, definition: Definition) -> tuple[Recipe, list[Store]]:
     """What a job computes, and the stores that this reads."""
     reached = registry.reached(definition.reads)
+    tier = definition.context.get("tier")
     recipe = Recipe(
         sql=definition.query,
-        engine="polars" if definition["HANDLER"] else definition["ENGINE"],
+        engine="tier" if tier else "polars" if definition["HANDLER"] else definition["ENGINE"],
         zone=zone_of(definition).key,
         source=(definition["SOURCE"] or "").lower() or definition.context.get("source"),
         views={each.key: each.query or "" for each in reached if each.kind == "view"},
         handler=definition["HANDLER"],
         folder=definition.context.get("folder"),
+        tier=tier,
     )
     return recipe, [registry.stores[each.key] for each in reached if each.kind != "view"]
 

@@ -1,6 +1,6 @@
 """A job's recorded windows, and the state of each."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Select, Update, bindparam, func, insert, select, update
@@ -11,7 +11,7 @@ from sqlsched.jobs.ledger import Ledger
 from sqlsched.timing.timetable import Window
 from stores import tables
 from stores.catalog import Transaction
-from stores.spans import EARLIEST, Spans
+from stores.spans import EARLIEST, Span, Spans
 
 STARTING, RUNNING = "STARTING", "RUNNING"
 SUCCEEDED, FAILED, SKIPPED = "SUCCEEDED", "FAILED", "SKIPPED"
@@ -92,6 +92,17 @@ def queue(
         given = {"of": ledger.id, "state": STARTING, "is_live": is_live, "due": horizon}
         with txn.execute(query, given) as rows:
             yield from map(Run._make, rows)
+
+
+def incomplete(txn: Transaction, ledger: Ledger, span: Span) -> Iterator[Span]:
+    """The windows near a span that were skipped, or whose results lack late rows."""
+    near = RUNS.c.end > span.start, RUNS.c.end < span.end + ledger.longest
+    lacks = (RUNS.c.status == SKIPPED) | (RUNS.c.late_rows > 0)
+    query = select(RUNS.c.start, RUNS.c.end).where(_OF_LEDGER, lacks, *near)
+    yield from map(Span._make, txn.execute(query, {"of": ledger.id}))
+    for series in coverage.overlapping(txn, ledger.id, Spans([span])):
+        if series.status == SKIPPED or series.late_rows:
+            yield Span(series.start, series.part(series.size - 1, series.size).end)
 
 
 def last_scheduled(txn: Transaction, ledger: Ledger) -> int:

@@ -10,6 +10,7 @@ from sqlsched.jobs import ledger as ledgers
 from sqlsched.jobs.claims import MAX_BATCH_WINDOWS, Choice, Claim, Selection
 from sqlsched.jobs.job import Job
 from sqlsched.jobs.settling import Attempt, Settled
+from sqlsched.jobs.sharing import Sharing
 from sqlsched.timing.durations import format_duration
 from stores import leases
 from stores.commit import commit
@@ -19,7 +20,7 @@ from stores.errors import Conflict, Error, Stopped, StorageError
 MAX_BATCH_SECONDS = 60
 
 
-def step(home: Home, job: Job, selection: Selection) -> Choice:
+def step(home: Home, job: Job, selection: Selection, sharing: Sharing) -> Choice:
     started_at = home.clock.now()
     claim = None
     try:
@@ -27,7 +28,7 @@ def step(home: Home, job: Job, selection: Selection) -> Choice:
             choice = claims.choose(home.catalog, txn, job, selection, started_at)
             claim = choice.claim
         if claim:
-            choice.settled.add(_run(home, job, claim, started_at))
+            choice.settled.add(_run(home, job, claim, started_at, sharing))
     except BaseException as error:
         if claim is None:
             raise
@@ -41,10 +42,10 @@ def step(home: Home, job: Job, selection: Selection) -> Choice:
     return choice
 
 
-def _run(home: Home, job: Job, claim: Claim, started_at: float) -> Settled:
+def _run(home: Home, job: Job, claim: Claim, started_at: float, sharing: Sharing) -> Settled:
     settled = Settled()
     try:
-        outcome, batch_limit = _compute(home, job, claim)
+        outcome, batch_limit = _compute(home, job, claim, sharing)
     except Died as death:
         with home.catalog.write() as txn:
             leases.require(txn, claim.lease)
@@ -60,16 +61,18 @@ def _run(home: Home, job: Job, claim: Claim, started_at: float) -> Settled:
     return settled
 
 
-def _compute(home: Home, job: Job, claim: Claim) -> tuple[Outcome, int | None]:
+def _compute(home: Home, job: Job, claim: Claim, sharing: Sharing) -> tuple[Outcome, int | None]:
     """The batch's outcome, and how large the next batch may be."""
     from sqlsched.engines.supervision import execute  # late: an idle `run` needs no engine
 
     size, limit = len(claim.batch), claim.ledger.batch_limit
     left = job.budget - max(run.spent for run in claim.batch)
-    allowed, began = left if size == 1 else min(left, MAX_BATCH_SECONDS), time.monotonic()
+    allowed = left if size == 1 else min(left, MAX_BATCH_SECONDS)
+    scan = sharing.scan_for(job, claim.order, MAX_BATCH_SECONDS)
+    order, began = scan.serving(claim.order) if scan else claim.order, time.monotonic()
     try:
         with home.database(reach_of(claim.order.inputs)) as database:
-            outcome = execute(database, claim.order, allowed)
+            outcome = execute(database, order, allowed)
     except (Stopped, Died):
         raise
     except Error as error:

@@ -30,8 +30,8 @@ show: "SHOW"i kinds ("LIKE"i pattern)?
 describe: ("DESCRIBE"i | "DESC"i) kind? name
 comment: "COMMENT"i "ON"i kind name "IS"i STRING
 
-!kind: "LOGSTORE"i | "TABLE"i | "VIEW"i | "JOB"i
-!kinds: "STORES"i | "LOGSTORES"i | "TABLES"i | "VIEWS"i | "JOBS"i
+!kind: "LOGSTORE"i | "TABLE"i | "VIEW"i | "JOB"i | "ROLLUP"i
+!kinds: "STORES"i | "LOGSTORES"i | "TABLES"i | "VIEWS"i | "JOBS"i | "ROLLUPS"i
 if_exists: "IF"i "EXISTS"i
 name: WORD | QUOTED
 new_name: WORD | QUOTED

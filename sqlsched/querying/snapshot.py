@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlsched.compiler import dates, ranges, tree
 from sqlsched.compiler.locate import located
-from sqlsched.compiler.names import Scope, system_relation
-from sqlsched.compiler.queries import prepare
+from sqlsched.compiler.names import Scope, resolve, system_relation
 from sqlsched.compiler.tree import Node
 from sqlsched.definitions import Registry
 from sqlsched.home import Home, reach_of
@@ -22,6 +21,9 @@ from stores.files import Slice
 from stores.leases import Lease
 from stores.quoting import identifier, literal, timestamp
 
+if TYPE_CHECKING:
+    from sqlsched.rollups.answering import Answer
+
 Parameters = Mapping[str, Any]
 
 
@@ -32,24 +34,38 @@ class Reads:
     scope: Scope
     slices: dict[str, Slice]
     listings: dict[str, Listing]
+    answers: "dict[str, Answer]"  # from rollups
+
+    @property
+    def every_slice(self) -> list[Slice]:
+        pieces = (rows for answer in self.answers.values() for rows in answer.pieces.slices)
+        return [*self.slices.values(), *pieces]
 
 
 def plan_reads(
     home: Home, registry: Registry, database: Database, root: Node, parameters: Parameters
 ) -> Reads:
     """Prepare a tree in place, and list what it reads as of the registry's transaction."""
-    scope = Scope(registry.stores, registry.views(), system.TABLES)
-    resolved = prepare(database, root, scope)
+    scope = Scope(registry.stores, registry.views(), system.TABLES, rollups=registry.keys("rollup"))
+    resolved = resolve(database, root, scope)
+    dates.prefer_time_alias(root)
     columns = {name.lower() for store in resolved.stores.values() for name in store.columns}
     dates.pin_clock(database, root, timestamp(home.clock.now()), columns)
     _bind(database, root, parameters)
+    answers = {}
+    if scope.rollups:
+        from sqlsched.rollups.answering import Answerer
+
+        answers = Answerer(database, registry, home.clock.now()).rewrite(resolved)
+    dates.rewrite_buckets(database, root, "UTC")
     spans = ranges.time_ranges(database, root)
     slices = {
-        name: files.slice_of(registry.txn, store, spans.get(name))
+        name: files.slice_of(registry.txn, store, spans[name])
         for name, store in resolved.stores.items()
+        if name in spans
     }
     listings = {system_relation(n): system.table(home, registry, n) for n in resolved.system}
-    return Reads(scope, slices, listings)
+    return Reads(scope, slices, listings, answers)
 
 
 def _bind(database: Database, root: Node, parameters: Parameters) -> None:
@@ -68,7 +84,7 @@ def _set_variables(database: Database, parameters: Parameters) -> None:
 @contextmanager
 def opened(home: Home, reads: Reads, parameters: Parameters, *also: Slice) -> Iterator[Database]:
     """A database in which the relations exist. The caller holds a lease."""
-    slices = [*reads.slices.values(), *also]
+    slices = [*reads.every_slice, *also]
     every_file = [file for rows in slices for file in rows.files]
     home.storage.verify(every_file)
     try:
@@ -76,6 +92,7 @@ def opened(home: Home, reads: Reads, parameters: Parameters, *also: Slice) -> It
             database = stack.enter_context(home.database(reach_of(slices)))
             _set_variables(database, parameters)
             views = {name: read.select(home.storage, rows) for name, rows in reads.slices.items()}
+            views |= {name: answer.sql for name, answer in reads.answers.items()}
             for name, listing in reads.listings.items():
                 views[name] = stack.enter_context(listing.query(database))
             stack.enter_context(database.views(views))

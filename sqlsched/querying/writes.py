@@ -60,6 +60,7 @@ def _blamed(text: Text) -> Iterator[None]:
 
 def _target(registry: Registry, path: Sequence[str]) -> Store:
     definition = registry.require(".".join(path), "logstore", "table")
+    definition.refuse_if_owned()
     if definition.properties.get("LOCATION"):
         raise Error(f"{definition} reads your own files, which sqlsched never changes")
     return registry.stores[definition.key]

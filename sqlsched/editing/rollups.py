@@ -1,0 +1,149 @@
+"""Checking a rollup's definition, and keeping its tiers' jobs and logstores in step with it."""
+
+from dataclasses import replace
+from itertools import chain
+from typing import Any
+
+from sqlsched.algebra.summaries import Summary
+from sqlsched.compiler import tree
+from sqlsched.definitions import DATA, WORK, Definition, check_name
+from sqlsched.editing import jobs, stores
+from sqlsched.editing.edit import Edit
+from sqlsched.jobs import owed, runs
+from sqlsched.jobs.job import load_jobs
+from sqlsched.language.rollup_properties import INHERITED
+from sqlsched.rollups.measures import summary_of
+from sqlsched.rollups.rollup import Rollup, Tier
+from stores import commit, history
+from stores.errors import Error
+from stores.spans import ALL_TIME, Spans
+
+
+def define(edit: Edit, old: Definition | None, new: Definition) -> Definition:
+    if not (new.query and new["TIERS"]):
+        raise Error("a rollup needs TIERS = ('1 minute', '1 hour') or the like, and AS SELECT ...")
+    source = _checked_source(edit, new)
+    with edit.blame_query():
+        summary = summary_of(edit.database, tree.parse(edit.database, new.query))
+    new = replace(new, reads=[source], context=_context(edit, old, new, source, summary))
+    with edit.blame("TIERS"):
+        tiers = Rollup(new).tiers
+    before = Rollup(old).tiers if old else []
+    if old and [each.key for each in before] != [each.key for each in tiers]:
+        _keep_pending_repairs(edit, before)
+    below = edit.registry.stores[source].name
+    for tier in tiers:
+        _define_store(edit, new, tier, below)
+        _define_job(edit, new, tier, below, merges=tier != tiers[0])
+        below = tier.name
+    _drop_tiers(edit, [each for each in before if each.key not in {tier.key for tier in tiers}])
+    return new
+
+
+def _checked_source(edit: Edit, rollup: Definition) -> str:
+    """The key of the logstore that it reads, once its query has passed as a job's would."""
+    source, *others = jobs.checked_reads(edit, rollup) or [""]
+    with edit.blame("SOURCE"):
+        if others or not source or edit.registry.require(source, "logstore").owner:
+            raise Error("a rollup reads one logstore, its SOURCE, and no tier of another")
+    return source
+
+
+def _context(
+    edit: Edit, old: Definition | None, new: Definition, source: str, summary: Summary
+) -> dict[str, Any]:
+    """The summary, and for each of its columns the version since which tiers have it."""
+    basis = [edit.registry.stores[source].id, new["TIMEZONE"], sorted(summary.conditions)]
+    since: dict[str, int] = {}
+    if old:
+        if old.context["basis"] != basis:
+            raise Error(
+                "another SOURCE, TIMEZONE or WHERE would not merge with what the tiers hold; "
+                "define a second rollup, or start anew with CREATE OR REPLACE"
+            )
+        meant = Rollup(old).summary.dimensions
+        changed = {name for name, sql in summary.dimensions.items() if meant.get(name) != sql}
+        since = {name: first for name, first in old.context["since"].items() if name not in changed}
+    version = old.context["version"] if old else 0
+    if added := [name for name in summary.columns if name not in since]:
+        version += 1
+    if added and old:
+        edit.notice(
+            f"{new}: finished windows lack {', '.join(added)}; "
+            f"`sqlsched backfill {new.name} --rerun` adds that where raw rows remain"
+        )
+    since = {name: since.get(name, version) for name in summary.columns}
+    return {"summary": summary.dump(), "basis": basis, "version": version, "since": since}
+
+
+def _keep_pending_repairs(edit: Edit, tiers: list[Tier]) -> None:
+    """A tier that gets another source would never hear of what its old one had yet to repair."""
+    loaded, pending = load_jobs(edit.registry), Spans()
+    for job in (loaded[tier.key] for tier in tiers):
+        done = [run for run in runs.overlapping(edit.txn, job.ledger, pending) if run.has_result]
+        runs.reopen(edit.txn, job.ledger, done)
+        pending |= Spans(chain(*owed.unfinished(edit.txn, job, edit.now)))
+
+
+def _part(edit: Edit, rollup: Definition, space: str, tier: Tier) -> Definition | None:
+    found = edit.registry.get(space, check_name(tier.name))
+    if found and found.owner != rollup.key:
+        raise Error(f"{found} has the name that the tier '{tier.every}' needs; rename one of them")
+    return found
+
+
+def _define_store(edit: Edit, rollup: Definition, tier: Tier, below: str) -> None:
+    old = _part(edit, rollup, DATA, tier)
+    new = old or Definition(tier.name, "logstore", edit.now, context={"owner": rollup.key})
+    new = replace(new, properties={"RETENTION": tier.keep} if tier.keep else {})
+    edit.registry.save(stores.define(_for_part(edit), old, new))
+    # Where its source has already lost rows, a new tier will never be whole.
+    lost = history.lost(edit.txn, [edit.registry.stores[below.lower()].id], ALL_TIME)
+    if lost and not old:
+        commit.record_loss(edit.txn, edit.registry.stores[tier.key].id, lost)
+
+
+def _define_job(edit: Edit, rollup: Definition, tier: Tier, below: str, merges: bool) -> None:
+    old = _part(edit, rollup, WORK, tier)
+    others = edit.registry.parts(rollup, "job")
+    new = old or Definition(tier.name, "job", edit.now, suspended=any(j.suspended for j in others))
+    properties = {name: value for name, value in rollup.properties.items() if name in INHERITED}
+    properties |= {"SOURCE": below, "DESTINATION": tier.name, "SCHEDULE": tier.every}
+    built = {"summary": rollup.context["summary"], "version": rollup.context["version"]}
+    context = {**new.context, "owner": rollup.key, "tier": built | {"merges": merges}}
+    new = replace(new, properties=properties, context=context)
+    with edit.blame_query():
+        edit.registry.save(jobs.define(_for_part(edit), old, new))
+
+
+def _for_part(edit: Edit) -> Edit:
+    return replace(edit, settings={}, query=None, is_alter=True)
+
+
+def _drop_tiers(edit: Edit, tiers: list[Tier]) -> None:
+    for tier in reversed(tiers):
+        for kind, hooks in (("job", jobs), ("logstore", stores)):
+            part = edit.registry.require(tier.name, kind)
+            edit.registry.refuse_if_used(part)
+            edit.registry.remove(part)
+            hooks.drop(edit, part)
+
+
+def drop(edit: Edit, old: Definition) -> None:
+    _drop_tiers(edit, Rollup(old).tiers)
+
+
+def rename(edit: Edit, old: Definition, name: str) -> Definition:
+    new, registry = replace(old, name=name), edit.registry
+    below = registry.stores[Rollup(old).source].name
+    for tier, renamed in zip(Rollup(old).tiers, Rollup(new).tiers, strict=True):
+        if users := [each for each in registry.users(tier.key) if not each.owner]:
+            raise Error(f"the query of {users[0]} names {tier.name}; alter that first")
+        for kind, hooks in (("job", jobs), ("logstore", stores)):
+            registry.remove(part := registry.require(tier.name, kind))
+            _part(edit, new, part.space, renamed)
+            part = hooks.rename(edit, part, renamed.name)
+            registry.save(replace(part, context={**part.context, "owner": new.key}))
+        _define_job(edit, new, renamed, below, merges=tier != Rollup(old).tiers[0])
+        below = renamed.name
+    return new

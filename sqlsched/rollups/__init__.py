@@ -1,0 +1,1 @@
+"""Rollups: tiers of mergeable states, built by ordinary jobs and queried by one name."""

@@ -97,7 +97,8 @@ class World:
         self.oracle.execute("SET TimeZone = 'UTC'")
         self.rows = []
         workspace.sql(f"""
-            CREATE LOGSTORE access (host TEXT, ms DOUBLE, bytes BIGINT) RETENTION = '{retention}';
+            CREATE LOGSTORE access (host TEXT, ms DOUBLE, status BIGINT, bytes BIGINT, id BIGINT)
+              RETENTION = '{retention}';
             CREATE ROLLUP traffic SOURCE = access TIMEZONE = '{zone}'
               TIERS = ('5 minutes' KEEP '{keep}', '30 minutes', '1 day')
             AS SELECT host, status, bytes > 50 AS large, {", ".join(KEPT)} FROM log GROUP BY ALL""")

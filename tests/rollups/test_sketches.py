@@ -29,7 +29,7 @@ def test_an_average_is_not_an_average_of_averages(workspace):
     workspace.sql("CREATE LOGSTORE access (ms INTEGER)")
     insert(workspace, "access", "2026-03-01 01:00", ms=100)
     insert(workspace, "access", *["2026-03-01 02:00"] * 9, ms=10)
-    insert(workspace, "access", "2026-03-01 02:00")
+    workspace.sql("INSERT INTO access VALUES ('2026-03-01 02:00', NULL)")
     workspace.sql(f"CREATE ROLLUP r {TIERS} AS SELECT avg(ms) FROM access")
     workspace.run()
     assert rows(workspace, "SELECT avg(ms), count(*) FROM r") == [(19, 11)]

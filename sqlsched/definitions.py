@@ -191,8 +191,15 @@ class Registry:
         if named := [str(each) for each in users if not each.owner]:
             raise Error(f"{definition} is in use by {', '.join(named)}; drop or alter those first")
 
-    def parts(self, rollup: Definition, kind: str) -> list[Definition]:
-        return [each for each in self.every(kind) if each.owner == rollup.key]
+    def tier_jobs(self, rollup: str) -> list[Definition]:
+        """The jobs of the rollup of this name, if there is one, from the finest."""
+        owned = [each for each in self.every("job") if each.owner == rollup.lower()]
+        return sorted(owned, key=lambda job: job.context["place"])
+
+    def job_names(self, name: str) -> list[str]:
+        """The jobs that a name stands for."""
+        tiers = [] if self.get(WORK, name) else self.tier_jobs(name)
+        return [job.name for job in tiers] or [name]
 
 
 def _is_view(definition: Definition) -> bool:

@@ -20,9 +20,10 @@ from stores import files
 from stores.database import Database
 from stores.errors import BindError, Error
 from stores.files import Slice
-from stores.spans import Spans
+from stores.spans import EARLIEST, LATEST, Spans
 
 SHOWN_WINDOWS = 3
+YEAR = 366 * 86_400
 Line = tuple[str, str]
 
 
@@ -30,6 +31,8 @@ def explain(home: Home, subject: str) -> list[Line]:
     """`subject` is a job's name or a query."""
     with home.catalog.read() as txn:
         registry = Registry(txn)
+        if (tiers := registry.job_names(subject)) != [subject]:
+            return [_tier(registry, name) for name in tiers]
         if registry.get(WORK, subject) or len(list(Text.whole(subject).words())) < 2:
             return list(_job(home, registry, load_job(registry, subject)))
     match parse_script(subject):
@@ -44,7 +47,30 @@ def _query(home: Home, text: Text) -> Iterator[Line]:
         with home.catalog.read() as txn:
             reads = plan_reads(home, Registry(txn), database, tree.parse(database, str(text)), {})
     yield "columns", ", ".join(f"{name} {type_}" for name, type_ in columns)
+    for answer in reads.answers.values():
+        yield "answered by", str(answer.rollup.definition)
+        for rows in (each for each in answer.pieces.slices if each.files):
+            [(label, size)] = _reads([rows], "reads")
+            yield label, f"{size} for {_ranges(rows)}"
     yield from _reads(reads.slices.values(), "reads")
+
+
+def _ranges(rows: Slice) -> str:
+    """The stretches that a slice serves. An open end is shown as where its rows end."""
+    first, last = min(file.start for file in rows.files), max(file.end for file in rows.files)
+    spans = [
+        format_span(first if start < EARLIEST + YEAR else start, last if end >= LATEST else end)
+        for start, end in rows.spans or ()
+        if start < last and first < end
+    ]
+    more = len(spans) - SHOWN_WINDOWS
+    return ", ".join(spans[:SHOWN_WINDOWS]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _tier(registry: Registry, name: str) -> Line:
+    job, kept = registry.require(name, "job"), registry.require(name, "logstore")["RETENTION"]
+    [(_, size)] = _reads([files.slice_of(registry.txn, registry.stores[job.key])], "")
+    return "tier", f"{size}; every {job['SCHEDULE']} from {job['SOURCE']}, kept {kept or 'forever'}"
 
 
 def _job(home: Home, registry: Registry, job: Job) -> Iterator[Line]:
@@ -79,6 +105,8 @@ def _shape(job: Job) -> str:
 def _obstacle(database: Database, job: Job) -> str | None:
     if job.recipe.engine == "polars":
         return "the Polars engine runs one window at a time"
+    if job.recipe.tier:
+        return None
     database.use_zone(job.recipe.zone)
     engine = DuckDBEngine(database, job.recipe, [Slice(store, []) for store in job.inputs])
     if engine.obstacle or job.awaited_columns:

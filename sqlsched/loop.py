@@ -1,7 +1,7 @@
 """The one loop: survey the catalog, hand what is ready to threads, and note what comes back."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
@@ -112,6 +112,14 @@ def add_to(total: Report, part: Report) -> None:
     total.waiting |= part.waiting
     total.errors += part.errors
     total.ingested_rows += part.ingested_rows
+    total.planned += part.planned
+
+
+def combined(parts: Iterable[Report]) -> Report:
+    total = Report()
+    for part in parts:
+        add_to(total, part)
+    return total
 
 
 def reopen_recoverable(home: Home, failed_before: float) -> None:

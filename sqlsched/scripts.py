@@ -76,7 +76,7 @@ class Runner(Generic[T]):
             everything = Text.whole(f"FROM {identifier(found.name)}")
             with querying(self.home, everything, {}) as (database, sql, _):
                 return describing.describe(found, dict(database.describe(sql)))
-        columns = {} if found.kind == "job" else registry.stores[found.key].columns
+        columns = registry.stores[found.key].columns if found.kind in ("logstore", "table") else {}
         return describing.describe(found, columns)
 
     def _define(

@@ -119,15 +119,16 @@ class Workspace:
         dry_run: bool = False,
     ) -> Report:
         """Compute the closed windows that overlap [start, end) and have not succeeded."""
-        return requesting.backfill(self._home(), job, start, end, rerun, newest_first, dry_run)
+        asked = start, end, rerun, newest_first, dry_run
+        return loop.combined(requesting.backfill(self._home(), j, *asked) for j in self._jobs(job))
 
     def retry(self, job: str, at: Moment | None = None) -> Report:
         """Run the failed instances again, or the one scheduled `at` whatever its state."""
-        return requesting.retry(self._home(), job, at)
+        return loop.combined(requesting.retry(self._home(), each, at) for each in self._jobs(job))
 
     def skip(self, job: str, start: Moment, end: Moment) -> int:
         """Give up on the unfinished windows that overlap [start, end), and say how many."""
-        return requesting.skip(self._home(), job, start, end)
+        return sum(requesting.skip(self._home(), each, start, end) for each in self._jobs(job))
 
     def status(self) -> "Status":
         from sqlsched.status import status
@@ -198,6 +199,10 @@ class Workspace:
                     raise Error(self._absence)
                 self._opened = Home(self.path, self._clock, self._observer)
             return self._opened
+
+    def _jobs(self, name: str) -> list[str]:
+        with self._home().catalog.read() as txn:
+            return Registry(txn).job_names(name)
 
     @property
     def _absence(self) -> str:

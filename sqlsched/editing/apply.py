@@ -74,7 +74,7 @@ def _alter(edit: Edit, statement: Alter, old: Definition) -> Definition | None:
     if statement.suspended is not None:
         if old.space == DATA and old.kind != "rollup":
             raise Error(f"a {old.kind} cannot be suspended or resumed")
-        for each in edit.registry.parts(old, "job") if old.kind == "rollup" else [old]:
+        for each in edit.registry.tier_jobs(old.name) if old.kind == "rollup" else [old]:
             edit.registry.save(replace(each, suspended=statement.suspended))
         edit.notice(f"{'suspended' if statement.suspended else 'resumed'} {old}")
         return None

@@ -32,9 +32,9 @@ def define(edit: Edit, old: Definition | None, new: Definition) -> Definition:
     if old and [each.key for each in before] != [each.key for each in tiers]:
         _keep_pending_repairs(edit, before)
     below = edit.registry.stores[source].name
-    for tier in tiers:
+    for place, tier in enumerate(tiers):
         _define_store(edit, new, tier, below)
-        _define_job(edit, new, tier, below, merges=tier != tiers[0])
+        _define_job(edit, new, tier, below, place)
         below = tier.name
     _drop_tiers(edit, [each for each in before if each.key not in {tier.key for tier in tiers}])
     return new
@@ -103,14 +103,15 @@ def _define_store(edit: Edit, rollup: Definition, tier: Tier, below: str) -> Non
         commit.record_loss(edit.txn, edit.registry.stores[tier.key].id, lost)
 
 
-def _define_job(edit: Edit, rollup: Definition, tier: Tier, below: str, merges: bool) -> None:
+def _define_job(edit: Edit, rollup: Definition, tier: Tier, below: str, place: int) -> None:
     old = _part(edit, rollup, WORK, tier)
-    others = edit.registry.parts(rollup, "job")
+    others = edit.registry.tier_jobs(rollup.name)
     new = old or Definition(tier.name, "job", edit.now, suspended=any(j.suspended for j in others))
     properties = {name: value for name, value in rollup.properties.items() if name in INHERITED}
     properties |= {"SOURCE": below, "DESTINATION": tier.name, "SCHEDULE": tier.every}
     built = {"summary": rollup.context["summary"], "version": rollup.context["version"]}
-    context = {**new.context, "owner": rollup.key, "tier": built | {"merges": merges}}
+    context = {**new.context, "owner": rollup.key, "place": place}
+    context["tier"] = built | {"merges": place > 0, "sketches": Rollup(rollup).summary.has_sketches}
     new = replace(new, properties=properties, context=context)
     with edit.blame_query():
         edit.registry.save(jobs.define(_for_part(edit), old, new))
@@ -136,7 +137,7 @@ def drop(edit: Edit, old: Definition) -> None:
 def rename(edit: Edit, old: Definition, name: str) -> Definition:
     new, registry = replace(old, name=name), edit.registry
     below = registry.stores[Rollup(old).source].name
-    for tier, renamed in zip(Rollup(old).tiers, Rollup(new).tiers, strict=True):
+    for place, (tier, renamed) in enumerate(zip(Rollup(old).tiers, Rollup(new).tiers, strict=True)):
         if users := [each for each in registry.users(tier.key) if not each.owner]:
             raise Error(f"the query of {users[0]} names {tier.name}; alter that first")
         for kind, hooks in (("job", jobs), ("logstore", stores)):
@@ -144,6 +145,6 @@ def rename(edit: Edit, old: Definition, name: str) -> Definition:
             _part(edit, new, part.space, renamed)
             part = hooks.rename(edit, part, renamed.name)
             registry.save(replace(part, context={**part.context, "owner": new.key}))
-        _define_job(edit, new, renamed, below, merges=tier != Rollup(old).tiers[0])
+        _define_job(edit, new, renamed, below, place)
         below = renamed.name
     return new

@@ -122,7 +122,7 @@ def _claim(
     current = [store.with_id(txn, each.id) or each for each in job.inputs]
     inputs = [files.slice_of(txn, each, _spans(batch)) for each in current]
     sizes = ((f.start, f.end, f.rows) for rows in inputs if rows.store.timed for f in rows.files)
-    batch = batch[: planning.affordable(batch, sizes, MAX_BATCH_ROWS)]
+    batch = batch[: planning.affordable(batch, sizes, MAX_BATCH_ROWS // job.row_weight)]
     destination = store.with_id(txn, ledger.destination)
     assert destination, "a job's destination cannot be dropped"
     reruns = runs.numbers(run for run in batch if run.has_result)

@@ -94,6 +94,12 @@ class Job:
         return parse_duration(self.definition["MAX_RUN_TIME"])
 
     @property
+    def row_weight(self) -> int:
+        """About how many plain rows one of its input rows is worth in memory."""
+        tier = self.recipe.tier
+        return 1 if not (tier and tier["sketches"]) else 256 if tier["merges"] else 4
+
+    @property
     def awaited_columns(self) -> list[Store]:
         """The inputs that have no columns yet, if its SQL cannot run without them."""
         return list(filter(is_blank, self.inputs)) if self.definition.context["unbound"] else []

@@ -116,8 +116,11 @@ def table(home: Home, registry: Registry, name: str) -> Listing:
 
 
 def instances_of(registry: Registry, job: str, status: str | None, newest: int | None) -> Listing:
-    found = ledger.named(registry.txn, job)  # a dropped job's too
-    conditions = [_LEDGERS.key == (found or registry.require(job, "job")).key]
+    found = (
+        ledger.named(registry.txn, name) or registry.require(name, "job")  # a dropped job's too
+        for name in registry.job_names(job)
+    )
+    conditions: list[ColumnElement[bool]] = [_LEDGERS.key.in_([each.key for each in found])]
     conditions += [_RUNS.status == status.upper()] if status else []
     return listing(TABLES["instances"].header, _instances(registry.txn, *conditions, newest=newest))
 

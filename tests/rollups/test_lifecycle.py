@@ -6,7 +6,9 @@ from support import insert, insert_every, instances, job_status, rows, store_sta
 from sqlsched import Error
 
 DAY = 86_400
-CREATE = "CREATE OR ALTER ROLLUP traffic SOURCE = access TIERS = ({}) AS SELECT {} FROM log GROUP BY ALL"
+CREATE = (
+    "CREATE OR ALTER ROLLUP traffic SOURCE = access TIERS = ({}) AS SELECT {} FROM log GROUP BY ALL"
+)
 TIERS = "'10 minutes', '1 hour'"
 TOTALS = "SELECT count(*), sum(bytes) FROM traffic"
 
@@ -26,7 +28,9 @@ def define(workspace, tiers=TIERS, items="host, sum(bytes)", **options):
 
 
 def read(workspace, query):
-    return [line.split(":")[0] for line in workspace.explain(query)["reads"] if ": 0 files" not in line]
+    return [
+        line.split(":")[0] for line in workspace.explain(query)["reads"] if ": 0 files" not in line
+    ]
 
 
 def test_explain_shows_which_tier_serves_which_range(workspace):
@@ -100,7 +104,7 @@ def test_a_filtered_rollup_serves_only_queries_with_its_filter(workspace):
         (CREATE.format(TIERS, "quantile_cont(bytes, 0.5)"), "use approx_quantile"),
         (CREATE.format(TIERS, "last(bytes)"), "arg_max"),
         (CREATE.format(TIERS, "geomean(bytes)"), "cannot be merged"),
-        (CREATE.format(TIERS, "sum(byts)"), "column 92.*byts"),
+        (CREATE.format(TIERS, "sum(byts)"), "column 95.*byts"),
         (CREATE.format(TIERS, "max(now() - __time__)"), "one row's columns"),
         (CREATE.format(TIERS, "date_trunc('hour', __time__), count(*)"), "TIERS say how"),
         (CREATE.format("'7 minutes'", "count(*)"), "divides a day"),
@@ -137,8 +141,9 @@ def test_history_outlives_the_raw_rows_and_the_finer_tier(workspace, clock):
     workspace.run()
     assert set(store_status(workspace, "access").held_bytes) == {"traffic_10m"}
     workspace.sql("ALTER ROLLUP traffic RESUME")
-    for clock.time in (clock.time, clock.time + 6 * DAY):
-        workspace.run()
+    workspace.run()
+    clock.time += 6 * DAY
+    workspace.run()
     assert value(workspace, "SELECT count(*) FROM access") == 0
     assert rows(workspace, TOTALS) == [(2880, 5760)]
     for query, remedy in {
@@ -174,7 +179,10 @@ def test_a_new_measure_keeps_history_and_never_gives_part_of_a_total(workspace, 
     second_day = f"{TOTALS} WHERE __time__ >= '2026-03-02 00:30' AND host = 'a'"
     for store in ("access", "traffic_1h"):
         assert value(workspace, "SELECT count(*) FROM traffic") == 2880
-        assert (read(workspace, second_day)[0], rows(workspace, second_day)) == (store, [(345, 690)])
+        assert (read(workspace, second_day)[0], rows(workspace, second_day)) == (
+            store,
+            [(345, 690)],
+        )
         with pytest.raises(Error, match="built before this measure"):
             workspace.sql(TOTALS)
         workspace.backfill("traffic", rerun=True)
@@ -192,7 +200,11 @@ def test_tiers_come_and_go_without_loss(workspace, clock):
         define(workspace, tiers, yes=True)
         assert workspace.run().ok
         assert value(workspace, "SELECT sum(bytes) FROM traffic") == 5760
-    assert rows(workspace, 'SELECT "count(*)" FROM traffic_1d ORDER BY __time__') == [(1440,), (1440,), (3,)]
+    assert rows(workspace, 'SELECT sum("count(*)") FROM traffic_1d GROUP BY __time__ ORDER BY __time__') == [
+        (1440,),
+        (1440,),
+        (3,),
+    ]
 
 
 def test_a_rollup_is_renamed_and_dropped_whole(workspace):
@@ -204,22 +216,34 @@ def test_a_rollup_is_renamed_and_dropped_whole(workspace):
     insert(workspace, "raw", "2026-03-01 10:15", host="a", bytes=2)
     assert workspace.run().succeeded == 2
     assert read(workspace, "SELECT count(*) FROM web") == ["web_1h"]
-    assert len(workspace.instances("web").rows()) == 48 * 7 == len(instances(workspace, "web_1h")) * 7
+    assert (
+        len(workspace.instances("web").rows()) == 48 * 7 == len(instances(workspace, "web_1h")) * 7
+    )
     assert [row["name"] for row in workspace.sql("SHOW ROLLUPS").rows()] == ["web"]
-    assert ("property", "TIERS", "'10 minutes' KEEP FOREVER, '1 hour' KEEP FOREVER") in rows(workspace, "DESCRIBE web")
+    assert ("property", "TIERS", "'10 minutes' KEEP FOREVER, '1 hour' KEEP FOREVER") in rows(
+        workspace, "DESCRIBE web"
+    )
     assert len(workspace.explain("web")["tier"]) == 2
     with pytest.raises(Error, match="discards the 96 rows of logstore web_1h"):
         workspace.sql("DROP ROLLUP web")
     workspace.sql("DROP ROLLUP web", yes=True)
-    assert rows(workspace, "SELECT name FROM system.stores UNION ALL SELECT name FROM system.jobs") == [("raw",)]
+    assert rows(
+        workspace, "SELECT name FROM system.stores UNION ALL SELECT name FROM system.jobs"
+    ) == [("raw",)]
 
 
 def test_a_rollup_may_be_defined_before_its_source_has_columns(workspace):
     workspace.sql("""CREATE LOGSTORE blank;
-        CREATE ROLLUP r TIERS = ('1 hour', '1 day') AS SELECT db.kind, avg(db.ms) FROM blank GROUP BY 1""")
+        CREATE ROLLUP r TIERS = ('1 hour', '1 day')
+        AS SELECT db.kind, avg(db.ms) FROM blank GROUP BY 1""")
     workspace.run()
-    workspace.sql("INSERT INTO blank SELECT now() - INTERVAL 1 DAY AS __time__, {kind: 'x', ms: 3} AS db")
+    workspace.sql(
+        "INSERT INTO blank SELECT now() - INTERVAL 1 DAY AS __time__, {kind: 'x', ms: 3} AS db"
+    )
     assert workspace.run().ok
-    for query in ("SELECT kind, avg(db.ms) FROM r GROUP BY 1", "SELECT db.kind, avg(db.ms) FROM blank GROUP BY 1"):
+    for query in (
+        "SELECT kind, avg(db.ms) FROM r GROUP BY 1",
+        "SELECT db.kind, avg(db.ms) FROM blank GROUP BY 1",
+    ):
         assert workspace.sql(query).rows() == [{"kind": "x", "avg(db.ms)": 3}]
         assert read(workspace, query) == ["r_1d"]

@@ -18,9 +18,11 @@ FIVE = "SCHEDULE = '5 minutes' AS"
 SHARING = {
     "totals": f"{FIVE} SELECT count(*), sum(ms), avg(ms), count_if(status = 500) FROM log",
     "slow": f"{FIVE} SELECT host, count(*) FILTER (ms > 5), max(ms) FROM log GROUP BY ALL",
-    "errors": f"{FIVE} SELECT host, count(*) AS n FROM log WHERE status = 500 GROUP BY 1 HAVING n > 9",
+    "errors": f"""{FIVE}
+        SELECT host, count(*) n FROM log WHERE status = 500 GROUP BY 1 HAVING n > 9""",
     "viewed": f"{FIVE} SELECT max(ms) AS ms, window_end() AS closed FROM by_host",
-    "top": f"{FIVE} SELECT host, count(*) / sum(count(*)) OVER () FROM log GROUP BY 1 ORDER BY 1 LIMIT 2",
+    "top": f"""{FIVE}
+        SELECT host, count(*) / sum(count(*)) OVER () FROM log GROUP BY 1 ORDER BY 1 LIMIT 2""",
     "hourly": """SCHEDULE = 'hourly' WINDOW = '[-90m, @m)' AS
         SELECT time_bucket(INTERVAL 15 MINUTE, __time__) AS __time__, count(DISTINCT host),
                round(stddev(ms), 9) FROM log GROUP BY __time__""",
@@ -29,7 +31,7 @@ APART = {
     "by_id": f"{FIVE} SELECT id, count(*) FROM log GROUP BY id",
     "median": f"{FIVE} SELECT median(ms) FROM log",
     "clocked": f"{FIVE} SELECT count_if(__time__ < now() - INTERVAL 1 MINUTE) FROM log",
-    "zoned": f"TIMEZONE = 'Asia/Kolkata' {FIVE} SELECT hour(__time__), count(*) FROM log GROUP BY 1",
+    "zoned": f"TIMEZONE = 'Asia/Tokyo' {FIVE} SELECT hour(__time__), count(*) FROM log GROUP BY 1",
 }
 
 
@@ -49,7 +51,9 @@ def read_raw(monkeypatch):
 
 def define(workspace, jobs):
     workspace.sql(ROWS)
-    workspace.sql(";".join(f"CREATE JOB {name} SOURCE = access {job}" for name, job in jobs.items()))
+    workspace.sql(
+        ";".join(f"CREATE JOB {name} SOURCE = access {job}" for name, job in jobs.items())
+    )
 
 
 @pytest.mark.parametrize("batch_rows", [claims.MAX_BATCH_ROWS, 20_000])
@@ -66,7 +70,9 @@ def test_together_equals_apart(workspace, clock, tmp_path, read_raw, monkeypatch
         define(other, jobs)
         for name in jobs:
             other.backfill(name)
-            found, expected = (each.sql(f"FROM {name} ORDER BY ALL").arrow() for each in (workspace, other))
+            found, expected = (
+                each.sql(f"FROM {name} ORDER BY ALL").arrow() for each in (workspace, other)
+            )
             assert expected.num_rows and found.equals(expected), name
 
 

@@ -200,7 +200,9 @@ def test_tiers_come_and_go_without_loss(workspace, clock):
         define(workspace, tiers, yes=True)
         assert workspace.run().ok
         assert value(workspace, "SELECT sum(bytes) FROM traffic") == 5760
-    assert rows(workspace, 'SELECT sum("count(*)") FROM traffic_1d GROUP BY __time__ ORDER BY __time__') == [
+    assert rows(
+        workspace, 'SELECT sum("count(*)") FROM traffic_1d GROUP BY __time__ ORDER BY __time__'
+    ) == [
         (1440,),
         (1440,),
         (3,),

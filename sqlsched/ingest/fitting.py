@@ -18,6 +18,7 @@ from sqlsched.ingest.values import (
     Calculator,
     Form,
     Values,
+    looks_numeric,
     plainly_typed,
     unless_empty,
 )
@@ -55,6 +56,7 @@ class Fitter:
     declared: Collection[str] = ()
     may_keep: Callable[[str | None], bool] = lambda _key: True  # a misfit; None is any key
     dropped: int = 0  # the misfits that might not be kept
+    doubtful: list[str] = field(default_factory=list)  # new text columns that look numeric
     _room: int = field(init=False)
 
     def __post_init__(self) -> None:
@@ -166,6 +168,8 @@ class Fitter:
         type_ = place.type
         if type_ == NULL_TYPE or (columns.is_number(type_) and not place.is_declared):
             type_ = self.calculator.type_for(values, type_)
+            if type_ == "VARCHAR" and values.form is Form.TEXT and looks_numeric(values):
+                self.doubtful.append(".".join(place.path))
         if type_ == "DOUBLE" and self._is_long(place):
             type_ = place.type
         if type_ in (OBJECT, LIST) and (len(place.path) > MAX_DEPTH or self._room <= 0):

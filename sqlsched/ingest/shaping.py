@@ -21,6 +21,11 @@ from stores.columns import TIME, TIME_TYPE, Columns, find, fold
 from stores.database import Database
 from stores.errors import Error
 
+_KEPT_AS_TEXT = (
+    "column {} is stored as text, since not all of its values are plain numbers; "
+    "convert them in a TRANSFORM or in queries"
+)
+
 
 @dataclass(frozen=True)
 class Target:
@@ -87,6 +92,7 @@ class _Shaper:
             long = out.habits.setdefault("long integers", [])
             fitter = Fitter(self.calculator, dict(target.columns), long, target.declared)
             out.table, out.columns = fitter.table(batch), fitter.columns
+            out.notices.update(map(_KEPT_AS_TEXT.format, fitter.doubtful))
             if extras is not None:
                 out.table = self._with_extras(out.table, extras)
 

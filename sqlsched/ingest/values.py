@@ -23,7 +23,8 @@ NUMERIC_SHARE = 0.95
 SAMPLE_VALUES = 2_000
 
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?"
-_PLACEHOLDERS = "('', '-', 'na', 'n/a', 'null', 'none', 'nan', '#n/a', '\\n')"
+_AMOUNT = r"^[-\x{2212}(]?[$€£¥]?\p{Nd}{1,15}([,\pZ]\d{3})*(\pP\p{Nd}+)? ?[-)%€]?$"
+_PLACEHOLDERS = "('', '-', 'na', 'n/a', 'null', 'none', 'nan',  'inf', '#n/a', '#div/0!', '\\n')"
 _PLAIN_TYPES = {
     **dict.fromkeys([pa.string(), pa.large_string(), pa.string_view()], "VARCHAR"),
     **{pa.int64(): "BIGINT", pa.float64(): "DOUBLE", pa.bool_(): "BOOLEAN", pa.null(): NULL_TYPE},
@@ -198,6 +199,13 @@ def _choose_type(kinds: dict[str, int], form: Form, current: str) -> str:
     has_codes = "code" in kinds or "HUGEINT" in kinds
     is_doubtful = has_codes or votes[winner] < NUMERIC_SHARE * sum(votes.values())
     return "VARCHAR" if not votes[winner] or (form is Form.TEXT and is_doubtful) else winner
+
+
+def looks_numeric(values: Values) -> bool:
+    """Whether text that could not be read as numbers seems meant as such, as $5 or (17) is."""
+    some = values.array[:SAMPLE_VALUES]
+    is_amount, is_digits = (pc.match_substring_regex(some, each) for each in (_AMOUNT, r"^\d+$"))
+    return bool((pc.mean(is_amount).as_py() or 0) >= 0.5 and not pc.all(is_digits).as_py())
 
 
 def plainly_typed(values: Values, current: str) -> Values | None:

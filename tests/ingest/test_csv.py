@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from support import rows, utc, value
 
@@ -9,6 +11,9 @@ SAVED = {
     "bars": CLEAN.replace(",", "|"),
     "semicolons": GERMAN,
     "separator hint": "sep=;\n" + GERMAN,
+    "spaced thousands": GERMAN.replace("1.234", "1\u00a0234"),
+    "thousands commas": CLEAN.replace("1234.5", '"1,234.5"'),
+    "padded": CLEAN.replace(",", ", ").replace("Ulm", '"Ulm"'),
     "titles": "Sales report,,\nExported by the shop\n,,\n" + CLEAN,
     "empty rows and columns": CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
     "quoted": '"' + CLEAN.replace(",", '","').replace("\n", '"\n"')[:-1],
@@ -33,6 +38,24 @@ def test_a_mark_that_may_group_thousands_is_not_guessed(workspace, load, number,
     assert "--decimal-mark" in load(text, fails=True).errors[0]
     load(text, decimal_mark=mark)
     assert value(workspace, "SELECT n FROM s") == 1.234
+
+
+def test_amounts_that_stay_text_are_pointed_out(cli):
+    told = cli("ingest", "s", "-", stdin="ts,price,zip,ip\n1748779200,$5,01234,10.0.0.1\n").stderr
+    assert re.findall(r"column (\w+) is stored as text", told) == ["price"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["2025-06-01 12:00:00,123 INFO up\n" * 3, "1748779200,a\n", '// note\n[{"ts": 1, "a": 2}]\n'],
+)
+def test_other_text_is_not_taken_for_a_header(load, text):
+    assert "not evident" in load(text, fails=True).errors[0]
+
+
+def test_a_value_that_is_a_time_name_makes_no_header(workspace, load):
+    workspace.sql("CREATE TABLE s (word VARCHAR)")
+    assert load("word,n\nsize,1\ndate,2\n").rows == 2
 
 
 def test_codes_stay_text(workspace, load):

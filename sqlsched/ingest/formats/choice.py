@@ -3,16 +3,17 @@
 import re
 from collections.abc import Sequence
 from datetime import date
-from itertools import accumulate
+from itertools import accumulate, islice, tee
 
 from sqlsched.ingest.formats.base import Format
-from sqlsched.ingest.formats.delimited import SAMPLE_LINES, find_table
+from sqlsched.ingest.formats.dialects import find_table
 from sqlsched.ingest.formats.json_lines import JsonLines
 from sqlsched.ingest.options import Options
 from sqlsched.language.store_properties import FORMATS
 from sqlsched.timing.moments import to_datetime
 from stores.errors import Error
 
+SIGN_LINES = 10
 # How each format's lines begin. No line begins in two of these ways.
 _SIGNS = {
     "json": r'\s*\{\s*["}]',
@@ -30,29 +31,35 @@ def choose_format(head: bytes, options: Options, written: float) -> Format:
     """`head` is the start of a file that was last written to at the time `written`."""
     latest = to_datetime(written + _CLOCK_SLACK_SECONDS).date()
     name = options.format or ("regex" if options.pattern else None)
+    raw = head.split(b"\n")
+    if b"\r" in raw[0].strip() and len(raw) == 1 and b"\0" not in head:
+        raise Error("its lines end in a bare carriage return; save it with LF or CRLF line ends")
     if name not in (None, "csv"):
         return _named(str(name), options, latest)
-    raw = head.split(b"\n", SAMPLE_LINES)[:SAMPLE_LINES]
-    lines = [line.decode(options.line_encoding, "replace").strip("\ufeff\r") for line in raw]
     if b"\0" in raw[0].strip(b"\0"):
         raise Error("it is not UTF-8 text; if it is text, name its encoding with --encoding")
-    if name is None and (shown := _shown([line for line in lines if line.strip()])):
+    lines = (line.decode(options.line_encoding, "replace").strip("\ufeff\r") for line in raw)
+    lines, first = tee(lines)
+    if name is None and (shown := _shown(list(islice(filter(str.strip, first), SIGN_LINES)))):
         return _named(shown, options, latest)
-    if "\r" in lines[0]:
-        raise Error("its lines end in a bare carriage return; save it with LF or CRLF line ends")
-    table = find_table(lines, list(accumulate(len(line) + 1 for line in raw)), head, options)
+    table = find_table(list(lines), list(accumulate(len(line) + 1 for line in raw)), options)
+    if table is None and name:
+        raise Error("it has no header; add a first line that names the columns")
     if table is None:
-        raise Error(f"its format is not evident; give --format, one of {', '.join(FORMATS)}")
+        raise Error(
+            f"its format is not evident; give --format ({', '.join(FORMATS)}). CSV needs a "
+            "header, and regex a --pattern such as '(?P<time>\\S+ \\S+) (?P<message>.*)'"
+        )
     if any("\ufffd" in name for name in table.names):
         raise Error(f"its header is not {options.encoding}; name its encoding with --encoding")
     return table
 
 
 def _shown(lines: Sequence[str]) -> str | None:
-    if any(line.startswith("#Fields:") for line in lines[:10]):
+    if any(line.startswith("#Fields:") for line in lines):
         return "w3c"
     for name, sign in _SIGNS.items():
-        matches = [bool(re.match(sign, line)) for line in lines[:10]]
+        matches = [bool(re.match(sign, line)) for line in lines]
         if matches and (matches[0] or 2 * sum(matches) >= len(matches) > 2):
             return name
     return None

@@ -1,10 +1,7 @@
 """CSV, with any usual separator, as programs and spreadsheets write it."""
 
-import csv
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import Any
@@ -14,14 +11,13 @@ from pyarrow import compute as pc
 from pyarrow import csv as arrow_csv
 
 from sqlsched.ingest.formats.base import Format, Parsed, Piece, numbers
-from sqlsched.ingest.options import Options
-from sqlsched.ingest.times import is_time_name
-from stores.errors import Error
 
-SEPARATORS = ",;\t|"
-SAMPLE_LINES = 60
+# By their decimal mark, with or without marks between the thousands.
+LOCAL_NUMBERS = {
+    ",": "-?(?:[0-9]+|[1-9][0-9]{0,2}(?:[.\u00a0\u202f ][0-9]{3}){1,2})(?:,[0-9]+)?",
+    ".": "-?(?:[0-9]+|[1-9][0-9]{0,2}(?:[,'\u2019][0-9]{3})+)(?:[.][0-9]+)?",
+}
 _NOT_QUOTE_OR_LINE_END = bytes(set(range(256)) - set(b'"\n'))
-_COMMA_NUMBER = r"-?(?:\d+|[1-9]\d{0,2}(?:\.\d{3}){1,2})(?:,\d+)?"
 _BAD_QUOTES = "a quote is not closed, or text follows it"
 
 
@@ -29,7 +25,8 @@ _BAD_QUOTES = "a quote is not closed, or text follows it"
 class Delimited(Format):
     names: tuple[str, ...]
     separator: str
-    decimal_comma: bool = False
+    decimal_mark: str | None = None  # given if numbers need respelling
+    is_padded: bool = False  # whether a space follows each separator
     preamble: int = field(default=0, compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)
 
@@ -107,20 +104,26 @@ class Delimited(Format):
             filled = reduce(pc.or_, map(pc.is_valid, table.columns))
             starts, table = starts.filter(filled), table.filter(filled)
         columns = {
-            name: _with_decimal_points(values) if self.decimal_comma else values
+            name: self._tidied(values)
             for name, values in zip(self.names, table.columns, strict=True)
             if values.null_count < len(values) or not re.fullmatch(r"column_\d+", name)
         }
         return Piece(starts, pa.table(columns), untyped=frozenset(columns))
 
+    def _tidied(self, values: Any) -> Any:
+        if self.is_padded:
+            values = pc.replace_substring_regex(values, '^ (?:"(.*)"$)?', r"\1")
+            values = pc.if_else(pc.equal(values, ""), None, values)
+        return _respelled(values, self.decimal_mark) if self.decimal_mark else values
 
-def _with_decimal_points(values: Any) -> Any:
-    """Respell the numbers of a column that mostly holds numbers."""
-    is_number = pc.match_substring_regex(values, f"^{_COMMA_NUMBER}$")
+
+def _respelled(values: Any, decimal_mark: str) -> Any:
+    """Plain numbers in place of local ones, in a column that mostly holds numbers."""
+    is_number = pc.match_substring_regex(values, f"^{LOCAL_NUMBERS[decimal_mark]}$")
     if (pc.mean(is_number).as_py() or 0) < 0.5:
         return values
-    respelled = pc.replace_substring(pc.replace_substring(values, ".", ""), ",", ".")
-    return pc.if_else(is_number, respelled, values)
+    ungrouped = pc.replace_substring_regex(values, f"[^-0-9{decimal_mark}]", "")
+    return pc.if_else(is_number, pc.replace_substring(ungrouped, ",", "."), values)
 
 
 def _has_open_quote(data: bytes) -> bool:
@@ -146,72 +149,3 @@ def _record_pattern(separator: str) -> re.Pattern[bytes]:
 def _unclosed_pattern(separator: str) -> re.Pattern[bytes]:
     mark = re.escape(separator)
     return re.compile(rf"(?:{_field(mark)}{mark})*+{_QUOTED}".encode())
-
-
-def find_table(
-    lines: Sequence[str], ends: Sequence[int], head: bytes, options: Options
-) -> Delimited | None:
-    """The CSV format of a file's first lines, which end at the offsets `ends` of its head."""
-    tables = {mark: list(_split(lines, mark)) for mark in options.separator or SEPARATORS}
-    headers = {mark: _find_header(rows, options) for mark, rows in tables.items()}
-    separator = max(headers, key=lambda mark: headers[mark])
-    _, _, width, height = headers[separator]
-    if width < 2 and options.format != "csv":
-        return None
-    header, rows = -height, tables[separator]
-    titles = sum(bool("".join(row).strip()) for row in rows[:header])
-    notes = (f"took line {header + 1} as the header, and passed over the lines above it",)
-    decimal_comma = _has_decimal_comma(head[ends[header] :], separator, options)
-    return Delimited(_names(rows[header]), separator, decimal_comma, ends[header], notes[:titles])
-
-
-def _split(lines: Sequence[str], separator: str) -> Iterator[list[str]]:
-    for line in lines[:SAMPLE_LINES]:
-        cells = []
-        with suppress(csv.Error):
-            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-        yield cells
-
-
-def _find_header(rows: list[list[str]], options: Options) -> tuple[bool, int, int, int]:
-    """The best header's merits: it names the time, the rows of its width, that width, -index."""
-    widths = Counter(map(len, rows))
-    merits, seen = [(False, 0, 0, 0)], set()
-    for index, row in enumerate(rows):
-        filled = [cell.strip() for cell in row if cell.strip()]
-        is_title = len(filled) < min(2, len(row)) or not filled
-        timed = any(cell == options.time_column or is_time_name(cell) for cell in filled)
-        if not is_title and (timed or len(row) not in seen):
-            seen.add(len(row))
-            merits.append((timed, widths[len(row)] if len(row) > 1 else 0, len(row), -index))
-    return max(merits)
-
-
-def _names(header: Sequence[str]) -> tuple[str, ...]:
-    names: dict[str, str] = {}
-    for number, cell in enumerate(header, 1):
-        name = base = cell.strip() or f"column_{number}"
-        copy = 1
-        while name.lower() in names:
-            name = f"{base}_{(copy := copy + 1)}"
-        names[name.lower()] = name
-    return tuple(names.values())
-
-
-def _has_decimal_comma(rows: bytes, separator: str, options: Options) -> bool:
-    """Spreadsheets that write decimal commas separate with semicolons, or with tabs."""
-    if options.decimal_mark or separator not in ";\t":
-        return options.decimal_mark == ","
-    mark = re.escape(separator)
-    cell = rf'(?:^|{mark})"?(-?\d+[.,][\d.,]*\d)"?(?=[{mark}\r\n]|$)'
-    numbers = set(re.findall(cell, rows.decode("latin-1"), re.MULTILINE))
-    doubtful = {each for each in numbers if re.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", each)}
-    if any("," in each and re.fullmatch(_COMMA_NUMBER, each) for each in numbers - doubtful):
-        return True
-    has_points = any(re.fullmatch(r"-?[\d,]+\.\d+", each) for each in numbers - doubtful)
-    if doubtful and not has_points and separator == ";":
-        raise Error(
-            f"the mark in a number such as {min(doubtful)} may be for decimals or for thousands; "
-            "say which mark decimals have with --decimal-mark or DECIMAL_MARK"
-        )
-    return False

@@ -86,24 +86,27 @@ def _parts(table: Any, cap: int) -> Iterator[tuple[Any, Histogram]]:
 
 
 def _write(table: Any, url: str) -> None:
-    # Arrow's statistics leave NaN out, which DuckDB takes to be the greatest number.
-    ordered = [
+    # Statistics of text cost more than they save. Those of floats leave NaN out, which DuckDB
+    # takes to be the greatest number.
+    ranged = [
         field.name
         for field in table.schema
-        if not (pa.types.is_floating(field.type) or pa.types.is_nested(field.type))
+        if pa.types.is_integer(field.type) or pa.types.is_timestamp(field.type)
     ]
+    parquet.write_table(
+        table,
+        encoded := pa.BufferOutputStream(),  # a Python file would take the GIL for each page
+        row_group_size=ROW_GROUP_ROWS,
+        max_rows_per_page=ROW_GROUP_ROWS,
+        compression="zstd",
+        use_dictionary=[path for path in _leaf_paths(table.schema) if path != TIME],
+        column_encoding={TIME: "DELTA_BINARY_PACKED"},
+        write_statistics=ranged,
+        write_batch_size=8192,
+        store_schema=False,
+    )
     with reporting(url), filesystem(url).open(url, "wb") as stream:
-        parquet.write_table(
-            table,
-            stream,
-            row_group_size=ROW_GROUP_ROWS,
-            compression="zstd",
-            use_dictionary=[path for path in _leaf_paths(table.schema) if path != TIME],
-            column_encoding={TIME: "DELTA_BINARY_PACKED"},
-            write_statistics=ordered,
-            write_batch_size=8192,
-            store_schema=False,
-        )
+        stream.write(encoded.getvalue())
 
 
 def _leaf_paths(fields: Any, prefix: str = "") -> Iterator[str]:

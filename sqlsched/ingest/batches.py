@@ -1,10 +1,11 @@
 """Segments joined and parsed: small files share one parse, and many parses share one commit."""
 
+import io
 from bisect import bisect_right
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, islice, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -46,7 +47,7 @@ class Chunk:
         for chunk in chunks:
             for piece in chunk.pieces:
                 kind = piece.shape, piece.untyped, piece.exact_names, _spelled(piece.table.schema)
-                alike[kind].append(replace(piece, lines=pc.add(piece.lines, first)))
+                alike[kind].append(replace(piece, lines=pc.add(piece.lines, pa.scalar(first, pa.int64()))))
             rejects += [(first + line, reason) for line, reason in chunk.rejects]
             first += sum(segment.lines for segment in chunk.segments)
         segments = segments or [segment for chunk in chunks for segment in chunk.segments]
@@ -79,15 +80,21 @@ class Chunk:
             sorted(rejects), lambda reject: bisect_right(starts, reject[0]) - 1
         ):
             segment = self.segments[index]
-            lines = segment.data.split(b"\n") if segment.format else ()
-            for line, reason in found:
-                line -= starts[index]
-                if segment.format:
-                    record = segment.format.record_at(lines, line)[:MAX_REJECT_BYTES].rstrip(b"\r")
-                    text = record.decode(encoding, "backslashreplace").replace("\0", "\\x00")
-                else:
-                    text = str(segment.data[line : line + 1].to_pylist()[0])[:MAX_REJECT_BYTES]
+            lines, reasons = zip(*((line - starts[index], why) for line, why in found), strict=True)
+            for line, reason, text in zip(lines, reasons, _texts(segment, lines, encoding), strict=True):
                 yield Reject(segment, segment.first_line + line, reason, text)
+
+
+def _texts(segment: Segment, lines: Sequence[int], encoding: str) -> Iterator[str]:
+    """The records that start on these lines, which are in order."""
+    if segment.format is None:
+        yield from (str(row)[:MAX_REJECT_BYTES] for row in segment.data.take(list(lines)).to_pylist())
+        return
+    stream = io.BytesIO(segment.data)
+    for before, line in pairwise([0, *lines]):
+        deque(islice(stream, line - before), maxlen=0)
+        record = segment.format.record_at(segment.data, stream.tell())[:MAX_REJECT_BYTES]
+        yield record.rstrip(b"\r").decode(encoding, "backslashreplace").replace("\0", "\\x00")
 
 
 def _spelled(schema: Any) -> bytes:

@@ -48,9 +48,9 @@ class Committer:
     _told: set[str] = field(default_factory=set)
 
     def anticipate(self, batch: Chunk) -> Shaped | None:
-        """Shape a batch while the one before it is written, in the hope that it changes nothing."""
+        """Shape a batch while earlier ones are written, in the hope that they add no column."""
         with suppress(Error):
-            return self._shape(batch, self._target()) if self.store else None
+            return self._shape(batch, self._target()) if self.report.rows else None
         return None
 
     def load(self, batch: Chunk, shaped: Shaped | None = None) -> None:

@@ -12,11 +12,13 @@ from sqlsched.ingest.committing import Committer
 from sqlsched.ingest.positions import Positions
 from sqlsched.ingest.reading import Reader, frame_segments
 from sqlsched.ingest.segments import Segment
+from sqlsched.ingest.shaping import Shaped
 from sqlsched.ingest.sources import Source
 from stores.errors import Error
 
 CHUNK_BYTES = 3 << 20  # parsed in one go
 BATCH_BYTES = 96 << 20  # committed in one go; counts the text and what it is parsed into
+WAITING_BATCHES = 2
 MAX_PARSERS = 4
 MB = 1_000_000
 
@@ -34,21 +36,26 @@ P = TypeVar("P", bound=Part)
 def run(home: Home, committer: Committer, known: Positions, sources: Sequence[Any]) -> None:
     threads = min(home.settings.threads or os.cpu_count() or 1, MAX_PARSERS)
     parsers, writer = ThreadPoolExecutor(threads), ThreadPoolExecutor(1)
-    committing: Future[None] | None = None
+    commits: deque[Future[None]] = deque()
+
+    def commit(batch: Chunk, shaping: Future[Shaped | None], before: Future[None] | None) -> None:
+        if before:
+            before.result()  # positions must never pass a batch that failed
+        committer.load(batch, shaping.result())
+
     try:
         unparsed = _grouped(_segments(home, committer, known, sources), CHUNK_BYTES)
         chunks = _parsed(unparsed, committer.options.line_encoding, parsers, threads + 1)
         for batch in map(Chunk.join, _grouped(chunks, BATCH_BYTES)):
-            shaped = None
-            if committing:
-                shaped = committer.anticipate(batch)
-                committing.result()
-            committing = writer.submit(committer.load, batch, shaped)
-        if committing:
-            committing.result()
+            shaping = parsers.submit(committer.anticipate, batch)
+            commits.append(writer.submit(commit, batch, shaping, commits[-1] if commits else None))
+            while commits and (len(commits) > WAITING_BATCHES or batch.is_urgent):
+                commits.popleft().result()
+        while commits:
+            commits.popleft().result()
     finally:
+        writer.shutdown(cancel_futures=True)
         parsers.shutdown(cancel_futures=True)
-        writer.shutdown()
 
 
 def _grouped(parts: Iterable[P], limit: int) -> Iterator[list[P]]:

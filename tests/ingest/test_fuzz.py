@@ -6,9 +6,9 @@ import itertools
 import json
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from support import rows
+from support import examples, rows
 
 from sqlsched import Error
 from sqlsched.ingest.formats.choice import choose_format
@@ -39,10 +39,6 @@ def damaged(line, edits):
         place %= len(line) + 1
         line = line[:place] + added + line[place + removed :]
     return line
-
-
-def examples(count):
-    return settings(max_examples=count * (1 if settings().derandomize else 30))
 
 
 @pytest.fixture
@@ -139,7 +135,7 @@ def holds(column, extra, value):
 
 
 def test_no_json_value_is_lost_however_it_drifts(workspace, load, stores):
-    @examples(40)
+    @examples(25)
     @given(st.lists(st.lists(st.dictionaries(KEYS, VALUES), min_size=1, max_size=4), max_size=3))
     def check(batches):
         store, numbers = next(stores), itertools.count()

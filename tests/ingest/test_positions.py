@@ -7,9 +7,9 @@ import shutil
 import signal
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from support import rows, value, wait_for
+from support import examples, rows, value, wait_for
 
 from sqlsched.ingest import positions, reading, text
 
@@ -139,7 +139,7 @@ STEPS = ["write"] * 3 + ["ingest"] * 3 + ["rename", "copy", "compress", "write o
 def test_any_history_loads_each_line_once(workspace, tmp_path, header):
     names = (f"s{number}" for number in itertools.count())
 
-    @settings(max_examples=25)
+    @examples(20)
     @given(
         st.lists(st.tuples(st.sampled_from(STEPS), st.integers(1, 500)), min_size=5, max_size=14)
     )

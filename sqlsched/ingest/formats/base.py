@@ -73,8 +73,8 @@ class Format:
         """This format where reading stopped, given the `fields` that it had there."""
         return self
 
-    def record_at(self, lines: Sequence[bytes], first: int) -> bytes:
-        return lines[first]
+    def record_at(self, data: bytes, start: int) -> bytes:
+        return data[start : data.index(b"\n", start)]
 
 
 class Oversize(Format):

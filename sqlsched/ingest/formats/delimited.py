@@ -1,7 +1,6 @@
 """CSV, with any usual separator, as programs and spreadsheets write it."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache, reduce
 from typing import Any
@@ -59,11 +58,9 @@ class Delimited(Format):
         is_open = self.boundary(tail + b"\n") <= len(tail)
         return is_open or super().continues(tail, more)
 
-    def record_at(self, lines: Sequence[bytes], first: int) -> bytes:
-        if not lines[first].count(b'"') % 2:
-            return lines[first]
-        record = _record_pattern(self.separator).match(b"\n".join(lines[first : first + 1000]))
-        return record[0].removesuffix(b"\n") if record else lines[first]
+    def record_at(self, data: bytes, start: int) -> bytes:
+        record = _record_pattern(self.separator).match(data, start)
+        return record[0].removesuffix(b"\n") if record else b""
 
     def _read(self, data: bytes, starts: Any) -> Parsed | None:
         """Read records that start on these lines, unless Arrow finds another number of them."""

@@ -4,31 +4,38 @@ Arrow reads the blocks whose lines all agree with what the file has shown so far
 other. The lines of those are passed on as text, to be taken apart value by value.
 """
 
+import io
 import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import compress, groupby
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 from pyarrow import compute as pc
 from pyarrow import json as arrow_json
 
-from sqlsched.ingest.formats.base import Format, Parsed, Piece, Shape, numbers
+from sqlsched.ingest.formats.base import Format, Parsed, Piece, Shape
 from sqlsched.ingest.limits import EXACT_IN_DOUBLE, MAX_COLUMNS, MAX_DEPTH
 
-BLOCK_BYTES = 1 << 17
+BLOCK_BYTES = 1 << 18
 SAMPLE_LINES = 32
 # Arrow's complaints that a wider schema may answer.
 _OUTGROWN = re.compile("unexpected field|changed from null|Failed to convert")
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
+class Block(NamedTuple):
+    lines: Any  # their numbers
+    data: bytes
+
+
 @dataclass
 class Experience:
-    """Only speed depends on this, so threads may overwrite each other's."""
+    """What a file has shown so far. Threads may overwrite each other's, which only costs time."""
 
     schema: Any = None
     is_smooth: bool = True  # whether Arrow took all of the last text
@@ -39,67 +46,95 @@ class JsonLines(Format):
     seen: Experience = field(default_factory=Experience, compare=False)
 
     def parse(self, data: bytes, lines: int) -> Parsed:
-        seen = self.seen
-        schema = seen.schema or _schema_of(_sample(data))
+        reader = _Reader(self.seen.schema or _schema_of(_sample(data)))
+        whole = Block(pa.arange(0, lines), data)
+        refused = []
         # Each row takes room in every column, however few of the keys it has.
-        if lines * _leaves(schema) > len(data):
-            return Parsed([_texts(data, 0, lines)])
-        table = _read(data, schema, lines) if seen.is_smooth else None
-        if isinstance(table, pa.Table):
-            seen.schema = schema
-            return Parsed([_piece(table, 0)])
-        pieces, line, tries = [], 0, 3
-        for block in _blocks(data):
-            table = _read(block, schema, count := block.count(b"\n"))
-            if tries and isinstance(table, str) and _OUTGROWN.search(table):
-                wider = _merged(schema, _schema_of(block.split(b"\n")))
-                table = _read(block, wider, count)
-                schema, tries = wider, tries - isinstance(table, str)
-            pieces.append(
-                _texts(block, line, count) if isinstance(table, str) else _piece(table, line)
-            )
-            line += count
-        seen.schema = schema if any(piece.shape is Shape.COLUMNS for piece in pieces) else None
-        seen.is_smooth = all(piece.shape is Shape.COLUMNS for piece in pieces)
-        return Parsed(pieces)
+        if lines * _leaves(reader.schema) > len(data):
+            refused.append(whole)
+        elif not (self.seen.is_smooth and reader.take(whole)):
+            for block in _blocks(data):
+                if not reader.take_or_learn(block):
+                    likely, odd = _sifted(block)
+                    is_mended = odd.data and likely.data and reader.take_or_learn(likely)
+                    refused.append(odd if is_mended else block)
+        self.seen.schema, self.seen.is_smooth = reader.schema if reader.taken else None, not refused
+        texts = [(block.lines, _texts(block.data)) for block in refused]
+        return Parsed([*_pieces(reader.taken, Shape.COLUMNS), *_pieces(texts, Shape.OBJECTS)])
 
 
-def _piece(table: Any, first: int, shape: Shape = Shape.COLUMNS) -> Piece:
-    return Piece(numbers(first, first + len(table)), table, shape, exact_names=True)
+@dataclass
+class _Reader:
+    schema: Any
+    taken: list[tuple[Any, Any]] = field(default_factory=list)  # lines and their table
+    complaint: str = ""
+    tries: int = 3  # how often learning may be in vain
+
+    def take(self, block: Block) -> bool:
+        whole = arrow_json.ReadOptions(use_threads=False, block_size=len(block.data) + 1)
+        strict = arrow_json.ParseOptions(self.schema, unexpected_field_behavior="error")
+        self.complaint = ""
+        try:
+            table = arrow_json.read_json(pa.BufferReader(block.data), whole, strict)
+        except (pa.ArrowException, UnicodeError) as error:
+            self.complaint = str(error)
+            return False
+        if is_faithful := len(table) == len(block.lines) and not _is_rounded(table):
+            self.taken.append((block.lines, table))
+        return is_faithful
+
+    def take_or_learn(self, block: Block) -> bool:
+        if (is_taken := self.take(block)) or not (self.tries and _OUTGROWN.search(self.complaint)):
+            return is_taken
+        with suppress(pa.ArrowException):
+            schemas = [self.schema, _schema_of(block.data.split(b"\n"))]
+            self.schema = pa.unify_schemas(schemas, promote_options="permissive")
+        self.tries -= not (is_taken := self.take(block))
+        return is_taken
 
 
-def _texts(data: bytes, first: int, lines: int) -> Piece:
-    texts = pa.array(data.split(b"\n")[:lines], pa.binary()).view(pa.string())
-    return _piece(pa.table({"json": texts}), first, Shape.OBJECTS)
-
-
-def _blocks(data: bytes) -> Iterator[bytes]:
-    start = 0
+def _blocks(data: bytes) -> Iterator[Block]:
+    start = line = 0
     while start < len(data):
         end = data.find(b"\n", start + BLOCK_BYTES) + 1 or len(data)
-        yield data[start:end]
-        start = end
+        count = data.count(b"\n", start, end)
+        yield Block(pa.arange(line, line + count), data[start:end])
+        start, line = end, line + count
 
 
-def _read(data: bytes, schema: Any, lines: int) -> Any:
-    """A table with a row for each line, or else a text that says why not."""
-    whole = arrow_json.ReadOptions(use_threads=False, block_size=len(data) + 1)
-    strict = arrow_json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error")
-    try:
-        table = arrow_json.read_json(pa.BufferReader(data), whole, strict)
-    except (pa.ArrowException, UnicodeError) as error:
-        return str(error)
-    is_faithful = len(table) == lines and not any(map(_is_rounded, table.columns))
-    return table if is_faithful else "blank lines, or rounded numbers"
+def _sifted(block: Block) -> Iterator[Block]:
+    """The lines that begin and end as objects do, and the others."""
+    lines = io.BytesIO(block.data).readlines()
+    is_likely = [line.startswith(b"{") and line.endswith((b"}\n", b"}\r\n")) for line in lines]
+    for mask in is_likely, [not each for each in is_likely]:
+        yield Block(block.lines.filter(pa.array(mask, pa.bool_())), b"".join(compress(lines, mask)))
 
 
-def _is_rounded(values: Any) -> bool:
+def _texts(data: bytes) -> Any:
+    return pa.table({"json": pa.array(data.split(b"\n")[:-1], pa.binary()).view(pa.string())})
+
+
+def _pieces(blocks: list[tuple[Any, Any]], shape: Shape) -> Iterator[Piece]:
+    for _, run in groupby(blocks, lambda block: block[1].schema):
+        lines, tables = zip(*run, strict=True)
+        table = pa.concat_tables(tables).combine_chunks()
+        yield Piece(pa.chunked_array([pa.concat_arrays(lines)]), table, shape, exact_names=True)
+
+
+def _is_rounded(table: Any) -> bool:
     """Whether a whole number may have lost digits by being read as a double."""
-    if pa.types.is_struct(values.type):
-        return any(map(_is_rounded, values.flatten()))
-    if pa.types.is_list(values.type):
-        return _is_rounded(pc.list_flatten(values))
-    return values.type == pa.float64() and (pc.max(pc.abs(values)).as_py() or 0) >= EXACT_IN_DOUBLE
+    doubles = (each for column in table.columns for each in _doubles(column))
+    return any((pc.max(pc.abs(each)).as_py() or 0) >= EXACT_IN_DOUBLE for each in doubles)
+
+
+def _doubles(values: Any) -> Iterator[Any]:
+    if isinstance(type_ := values.type, pa.StructType):
+        for member in values.flatten():
+            yield from _doubles(member)
+    elif isinstance(type_, pa.ListType):
+        yield from _doubles(pc.list_flatten(values))
+    elif type_ == _SCALARS[float]:
+        yield values
 
 
 def _sample(data: bytes) -> Iterator[bytes]:
@@ -135,13 +170,6 @@ def _type_of(values: list[Any], depth: int) -> Any:
     if kind is list and depth <= MAX_DEPTH:
         return pa.list_(_type_of([item for value in alike for item in value], depth + 1))
     return _SCALARS.get(float if kind is int and float in kinds else kind, pa.null())
-
-
-def _merged(schema: Any, other: Any) -> Any:
-    try:
-        return pa.unify_schemas([schema, other], promote_options="permissive")
-    except pa.ArrowException:
-        return schema
 
 
 def _leaves(fields: Any) -> int:

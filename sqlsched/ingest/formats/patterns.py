@@ -1,10 +1,11 @@
 """Formats that regular expressions describe."""
 
+import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from itertools import takewhile
+from itertools import islice, takewhile
 
 import polars as pl
 
@@ -114,13 +115,12 @@ class Multiline(Format):
         line, ended, _ = more.partition(b"\n")
         return not (ended and self._starts_record(line))
 
-    def record_at(self, lines: Sequence[bytes], first: int) -> bytes:
-        if not self._starts_record(lines[first]):
-            return lines[first]
-        following = takewhile(
-            lambda line: not self._starts_record(line), lines[first + 1 : first + 1000]
-        )
-        return b"\n".join([lines[first], *following]).rstrip()
+    def record_at(self, data: bytes, start: int) -> bytes:
+        (lines := io.BytesIO(data)).seek(start)
+        first = lines.readline()
+        rest = lines if self._starts_record(first) else ()
+        following = takewhile(lambda line: not self._starts_record(line), islice(rest, 1000))
+        return b"".join([first, *following]).rstrip()
 
     @property
     def _is_open_ended(self) -> bool:
@@ -131,7 +131,7 @@ class Multiline(Format):
         return TEXT.str.contains(f"^(?:{self.expression})")
 
     def _starts_record(self, line: bytes) -> bool:
-        text = pl.Series([line.decode(errors="replace").rstrip("\r")])
+        text = pl.Series([line.decode(errors="replace").rstrip("\r\n")])
         return bool(text.str.contains(f"^(?:{self.expression})")[0])
 
 

@@ -7,6 +7,8 @@ import sys
 import time
 from datetime import UTC, datetime
 
+from hypothesis import settings
+
 from sqlsched.home import Clock
 
 
@@ -106,3 +108,8 @@ def job_status(workspace, name):
 
 def store_status(workspace, name):
     return next(store for store in workspace.status().stores if store.name == name)
+
+
+def examples(count):
+    """Settings for a property test: this many examples, and many more in the long profile."""
+    return settings(max_examples=count * (1 if settings().derandomize else 30))

@@ -47,7 +47,9 @@ class Chunk:
         for chunk in chunks:
             for piece in chunk.pieces:
                 kind = piece.shape, piece.untyped, piece.exact_names, _spelled(piece.table.schema)
-                alike[kind].append(replace(piece, lines=pc.add(piece.lines, pa.scalar(first, pa.int64()))))
+                alike[kind].append(
+                    replace(piece, lines=pc.add(piece.lines, pa.scalar(first, pa.int64())))
+                )
             rejects += [(first + line, reason) for line, reason in chunk.rejects]
             first += sum(segment.lines for segment in chunk.segments)
         segments = segments or [segment for chunk in chunks for segment in chunk.segments]
@@ -81,14 +83,18 @@ class Chunk:
         ):
             segment = self.segments[index]
             lines, reasons = zip(*((line - starts[index], why) for line, why in found), strict=True)
-            for line, reason, text in zip(lines, reasons, _texts(segment, lines, encoding), strict=True):
+            for line, reason, text in zip(
+                lines, reasons, _texts(segment, lines, encoding), strict=True
+            ):
                 yield Reject(segment, segment.first_line + line, reason, text)
 
 
 def _texts(segment: Segment, lines: Sequence[int], encoding: str) -> Iterator[str]:
     """The records that start on these lines, which are in order."""
     if segment.format is None:
-        yield from (str(row)[:MAX_REJECT_BYTES] for row in segment.data.take(list(lines)).to_pylist())
+        yield from (
+            str(row)[:MAX_REJECT_BYTES] for row in segment.data.take(list(lines)).to_pylist()
+        )
         return
     stream = io.BytesIO(segment.data)
     for before, line in pairwise([0, *lines]):

@@ -18,7 +18,6 @@ from stores.errors import Error
 
 CHUNK_BYTES = 3 << 20  # parsed in one go
 BATCH_BYTES = 96 << 20  # committed in one go; counts the text and what it is parsed into
-WAITING_BATCHES = 2
 MAX_PARSERS = 4
 MB = 1_000_000
 
@@ -36,7 +35,7 @@ P = TypeVar("P", bound=Part)
 def run(home: Home, committer: Committer, known: Positions, sources: Sequence[Any]) -> None:
     threads = min(home.settings.threads or os.cpu_count() or 1, MAX_PARSERS)
     parsers, writer = ThreadPoolExecutor(threads), ThreadPoolExecutor(1)
-    commits: deque[Future[None]] = deque()
+    latest: Future[None] | None = None
 
     def commit(batch: Chunk, shaping: Future[Shaped | None], before: Future[None] | None) -> None:
         if before:
@@ -48,11 +47,11 @@ def run(home: Home, committer: Committer, known: Positions, sources: Sequence[An
         chunks = _parsed(unparsed, committer.options.line_encoding, parsers, threads + 1)
         for batch in map(Chunk.join, _grouped(chunks, BATCH_BYTES)):
             shaping = parsers.submit(committer.anticipate, batch)
-            commits.append(writer.submit(commit, batch, shaping, commits[-1] if commits else None))
-            while commits and (len(commits) > WAITING_BATCHES or batch.is_urgent):
-                commits.popleft().result()
-        while commits:
-            commits.popleft().result()
+            before, latest = latest, writer.submit(commit, batch, shaping, latest)
+            if awaited := latest if batch.is_urgent else before:
+                awaited.result()
+        if latest:
+            latest.result()
     finally:
         writer.shutdown(cancel_futures=True)
         parsers.shutdown(cancel_futures=True)

@@ -1,7 +1,7 @@
 """A field's values in one batch, and how they are read as a type."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import count
@@ -228,15 +228,12 @@ def _plain_numbers(text: Any) -> Any:
 
     if not are_plain(text[:64]) or pc.max(pc.binary_length(text)).as_py() > 15:
         return None
-    is_whole = pc.all(pc.ascii_is_decimal(text)).as_py()
-    try:
-        numbers = text.cast(pa.int64() if is_whole else pa.float64())
-    except pa.ArrowInvalid:
+    # Of what casts, only text that sorts before "1" can have a plus sign, a leading zero or 0x.
+    if pc.min(text).as_py() < "1" and not are_plain(pc.unique(text.filter(pc.less(text, "1")))):
         return None
-    if not is_whole:
-        if not pc.all(pc.is_finite(numbers)).as_py():
-            return None
-        if not pc.any(pc.match_substring(text, ".")).as_py():
-            return None
-    # Of what casts, only text that sorts before "1" can have a plus sign or a leading zero.
-    return numbers if are_plain(pc.unique(text.filter(pc.less(text, "1")))) else None
+    for type_ in pa.int64(), pa.float64():
+        with suppress(pa.ArrowInvalid):
+            text[:64].cast(type_)  # to fail on every row is slow
+            numbers = text.cast(type_)
+            return numbers if pc.all(pc.is_finite(numbers)).as_py() else None
+    return None

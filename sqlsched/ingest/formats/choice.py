@@ -38,8 +38,8 @@ def choose_format(head: bytes, options: Options, written: float) -> Format:
         return _named(str(name), options, latest)
     if b"\0" in raw[0].strip(b"\0"):
         raise Error("it is not UTF-8 text; if it is text, name its encoding with --encoding")
-    lines = (line.decode(options.line_encoding, "replace").strip("\ufeff\r") for line in raw)
-    lines, first = tee(lines)
+    encoding = options.line_encoding
+    lines, first = tee(line.decode(encoding, "replace").strip("\ufeff\r") for line in raw)
     if name is None and (shown := _shown(list(islice(filter(str.strip, first), SIGN_LINES)))):
         return _named(shown, options, latest)
     table = find_table(list(lines), list(accumulate(len(line) + 1 for line in raw)), options)

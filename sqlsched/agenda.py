@@ -1,9 +1,10 @@
 """What is ready to be done now. The loop asks, does it, and asks again."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
+from zoneinfo import ZoneInfo
 
 from sqlsched import feeds
 from sqlsched.definitions import Definition, Registry
@@ -18,8 +19,11 @@ from sqlsched.jobs.step import step
 from sqlsched.reports import Report, counted
 from sqlsched.timing.durations import parse_duration
 from sqlsched.timing.moments import Moment, parse_moment
+from stores.catalog import Transaction
 
 BUSY_POLL_SECONDS = 0.1
+# Tasks run one after another, as each query uses every core, until one takes longer than this.
+PATIENCE_SECONDS = 1.5
 
 
 @dataclass
@@ -36,6 +40,19 @@ class Done:
 class Task:
     key: str  # no two tasks of one key run at once
     perform: Callable[[], Done]
+    patience: float = PATIENCE_SECONDS
+
+
+@dataclass(frozen=True)
+class Errand:
+    """An agenda of only the tasks that one function finds."""
+
+    home: Home
+    find: Callable[[Transaction], Iterable[Task]]
+
+    def survey(self) -> list[Task]:
+        with self.home.catalog.read() as txn:
+            return list(self.find(txn))
 
 
 @dataclass(frozen=True)
@@ -47,8 +64,19 @@ class Focus:
     newest_first: bool = False
 
 
+def with_upstream(jobs: Mapping[str, Job], key: str) -> list[Job]:
+    """A job and all that it reads from, in the order of `jobs`."""
+    wanted = {jobs[key]} if key in jobs else set()
+    for job in reversed(list(jobs.values())):
+        wanted.update(job.upstream if job in wanted else ())
+    return [job for job in jobs.values() if job in wanted]
+
+
 class Agenda:
-    """`due_at` fixes the moment whose work is wanted; a daemon has none."""
+    """`due_at` fixes the moment whose work is wanted; a daemon has none.
+
+    With `only`, that job is brought up to date, even if suspended, with those that it reads from.
+    """
 
     def __init__(
         self,
@@ -56,7 +84,9 @@ class Agenda:
         due_at: float | None,
         until: Moment | None = None,
         focus: Focus | None = None,
+        only: str | None = None,
     ) -> None:
+        self._only = only
         self._home = home
         self._due_at = due_at
         self._until = until
@@ -72,14 +102,20 @@ class Agenda:
         with self._home.catalog.read() as txn:
             registry = Registry(txn)
             jobs, waiting = load_jobs(registry), runs.waiting_ledgers(txn)
+            has_graphs = txn.exec_driver_sql("SELECT 1 FROM graphs LIMIT 1").first() is not None
         if self._focus:
             job = jobs.get(self._focus.job.lower())
             return [self._job_task(job, now, plan=False)] if job else []
         self.next_due = math.inf
         fed = {registry.stores[each.key].id: each for each in feeds.every(registry)}
+        if self._only:
+            jobs = {job.definition.key: job for job in with_upstream(jobs, self._only)}
+            fed = {s.id: fed[s.id] for job in jobs.values() for s in job.inputs if s.id in fed}
         hungry = {store for store, feed in fed.items() if self._feed_is_due(store, feed, now)}
         tasks, ready = [], []
-        for job in (job for job in jobs.values() if not job.definition.suspended):
+        for job in jobs.values():
+            if job.definition.suspended and job.definition.key != self._only:
+                continue
             due_since = self._due_since(job, now)
             if due_since is None and job.ledger.id not in waiting and not owed.has_news(job):
                 continue
@@ -94,7 +130,20 @@ class Agenda:
                 tasks.append(self._job_task(job, min([now, *fed_at]), due_since is not None))
                 ready.append(job)
         self._sharing.expect(ready)
+        if has_graphs and not self._only and (self._due_at is None or not hungry):
+            tasks += self._graph_tasks(now)
         return [*self._feed_tasks(registry, [fed[store] for store in sorted(hungry)]), *tasks]
+
+    def _graph_tasks(self, now: float) -> list[Task]:
+        from sqlsched.graphs import scheduling  # late: most workspaces have no graph
+
+        serving_since = self._began if self._due_at is None else None
+        with self._home.catalog.read() as txn:
+            found = scheduling.survey(
+                self._home, txn, partial(self._latest, now=now), serving_since
+            )
+        self.next_due = min(self.next_due, found.next_due)
+        return found.tasks
 
     def _feed_is_due(self, store: int, feed: Definition, now: float) -> bool:
         if store not in self._fed_at:
@@ -115,10 +164,13 @@ class Agenda:
 
         return (Task(str(feed), partial(refresh, feed)) for feed in due)
 
-    def _horizon(self, job: Job, now: float) -> int:
-        zone = job.timing.timetable.zone
+    def _latest(self, zone: ZoneInfo, now: float, delay: int = 0) -> float:
+        """The latest scheduled time that is due."""
         until = math.inf if self._until is None else parse_moment(self._until, zone, self._began)
-        return job.timing.horizon(now if self._due_at is None else self._due_at, until)
+        return min((now if self._due_at is None else self._due_at) - delay, until)
+
+    def _horizon(self, job: Job, now: float) -> int:
+        return math.floor(self._latest(job.timing.timetable.zone, now, job.timing.delay))
 
     def _due_since(self, job: Job, now: float) -> float | None:
         """When the job's first unplanned window came due, if it has."""

@@ -10,6 +10,7 @@ from sqlsched.language.job_properties import JOB
 from sqlsched.language.properties import COMMON, PropertyTable
 from sqlsched.language.rollup_properties import ROLLUP
 from sqlsched.language.store_properties import LOGSTORE, TABLE
+from sqlsched.language.task_properties import GRAPH, PROCEDURE, TASK
 from sqlsched.language.text import suggestion
 from stores import store, tables
 from stores.catalog import Transaction
@@ -17,7 +18,7 @@ from stores.errors import Error
 from stores.store import Store
 
 # Names are unique within a space.
-DATA, WORK = "data", "work"
+DATA, WORK, CODE, TASKS = "data", "work", "code", "tasks"
 MAX_NAME_LENGTH = 255
 
 
@@ -25,6 +26,7 @@ MAX_NAME_LENGTH = 255
 class Kind:
     space: str
     properties: PropertyTable
+    starts_suspended: bool = False
 
 
 KINDS = {
@@ -33,6 +35,9 @@ KINDS = {
     "view": Kind(DATA, COMMON),
     "job": Kind(WORK, JOB),
     "rollup": Kind(DATA, ROLLUP),
+    "procedure": Kind(CODE, PROCEDURE),
+    "task": Kind(TASKS, TASK, starts_suspended=True),
+    "task graph": Kind(WORK, GRAPH, starts_suspended=True),
 }
 
 
@@ -74,14 +79,24 @@ class Definition:
 
     @property
     def writes(self) -> str | None:
-        """The name of the store that it writes."""
-        return (self["DESTINATION"] or self.name) if self.kind == "job" else None
+        """The name of the store that its query's rows go to."""
+        if self.kind == "job":
+            return str(self["DESTINATION"] or self.name)
+        return self.context.get("destination")
+
+    @property
+    def outputs(self) -> Sequence[str]:
+        """The keys of all the stores that it is known to change."""
+        return [self.writes.lower()] if self.writes else self.context.get("outputs", ())
 
 
 _DEFINITIONS = tables.definitions
 _THIS = (_DEFINITIONS.c.space == bindparam("space")) & (_DEFINITIONS.c.key == bindparam("key"))
 _RECORDS = select(*(column for column in _DEFINITIONS.c if not column.primary_key))
 _FIND = _RECORDS.where(_THIS)
+_TASKS = _RECORDS.where(_DEFINITIONS.c.space == TASKS).order_by(_DEFINITIONS.c.key)
+_OTHERS = _RECORDS.where(_DEFINITIONS.c.space != TASKS).order_by(_DEFINITIONS.c.key)
+_DELETE, _INSERT = delete(_DEFINITIONS).where(_THIS), insert(_DEFINITIONS)
 
 
 def _from_row(row: Row[Any]) -> Definition:
@@ -95,8 +110,8 @@ def find(txn: Transaction, space: str, name: str) -> Definition | None:
 
 def _save(txn: Transaction, definition: Definition) -> None:
     place = {"space": definition.space, "key": definition.key}
-    txn.execute(delete(_DEFINITIONS).where(_THIS), place)
-    txn.execute(insert(_DEFINITIONS), vars(definition) | place)
+    txn.execute(_DELETE, place)
+    txn.execute(_INSERT, vars(definition) | place)
 
 
 def check_name(name: str) -> str:
@@ -124,24 +139,35 @@ class Registry:
     def __init__(self, txn: Transaction) -> None:
         self.txn = txn
         self.stores = store.every(txn)
-        self.spaces: dict[str, dict[str, Definition]] = {DATA: {}, WORK: {}}
-        for definition in map(_from_row, txn.execute(_RECORDS.order_by(_DEFINITIONS.c.key))):
+        self.spaces: dict[str, dict[str, Definition]] = {DATA: {}, WORK: {}, CODE: {}}
+        for definition in map(_from_row, txn.execute(_OTHERS)):
             self.spaces[definition.space][definition.key] = definition
 
+    def space(self, name: str) -> dict[str, Definition]:
+        """Tasks may be thousands, so they are read only once they are asked for."""
+        if name not in self.spaces:
+            self.spaces[name] = {
+                row.name.lower(): _from_row(row) for row in self.txn.execute(_TASKS)
+            }
+        return self.spaces[name]
+
     def every(self, *kinds: str) -> list[Definition]:
-        found = (each for space in self.spaces.values() for each in space.values())
+        found = (
+            each for space in _spaces_of(kinds or KINDS) for each in self.space(space).values()
+        )
         return [each for each in found if not kinds or each.kind in kinds]
 
     def keys(self, kind: str) -> list[str]:
         return [each.key for each in self.every(kind)]
 
     def get(self, space: str, name: str) -> Definition | None:
-        return self.spaces[space].get(name.lower())
+        return self.space(space).get(name.lower())
 
     def require(self, name: str, *kinds: str) -> Definition:
-        found = [each for space in self.spaces if (each := self.get(space, name))]
+        found = [each for space in _spaces_of(kinds) if (each := self.get(space, name))]
         if matching := [each for each in found if each.kind in kinds]:
             return matching[-1]
+        found = [each for space in _spaces_of(KINDS) if (each := self.get(space, name))]
         wanted = " or ".join(kinds) if len(kinds) < len(KINDS) else "object"
         if found:
             raise Error(f"{name} is a {found[0].kind}, not a {wanted}")
@@ -150,12 +176,12 @@ class Registry:
 
     def save(self, definition: Definition) -> None:
         _save(self.txn, definition)
-        self.spaces[definition.space][definition.key] = definition
+        self.space(definition.space)[definition.key] = definition
 
     def remove(self, definition: Definition) -> None:
         place = {"space": definition.space, "key": definition.key}
-        self.txn.execute(delete(_DEFINITIONS).where(_THIS), place)
-        del self.spaces[definition.space][definition.key]
+        del self.space(definition.space)[definition.key]
+        self.txn.execute(_DELETE, place)
 
     def reload_store(self, name: str) -> None:
         """Take in a change to the store of this name, or its creation or removal."""
@@ -180,11 +206,7 @@ class Registry:
 
     def users(self, key: str) -> list[Definition]:
         """What reads or writes the store or view with this key."""
-        return [
-            each
-            for each in self.every("rollup", "view", "job")
-            if key in each.reads or key == (each.writes or "").lower()
-        ]
+        return [each for each in self.every() if key in each.reads or key in each.outputs]
 
     def refuse_if_used(self, definition: Definition) -> None:
         users = self.users(definition.key) if definition.space == DATA else []
@@ -200,6 +222,10 @@ class Registry:
         """The jobs that a name stands for."""
         tiers = [] if self.get(WORK, name) else self.tier_jobs(name)
         return [job.name for job in tiers] or [name]
+
+
+def _spaces_of(kinds: Iterable[str]) -> Iterable[str]:
+    return dict.fromkeys(KINDS[kind].space for kind in kinds)
 
 
 def _is_view(definition: Definition) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from sqlsched.compiler import tree
 from sqlsched.definitions import WORK, Registry
 from sqlsched.engines.duckdb_engine import DuckDBEngine
 from sqlsched.engines.orders import Instance
@@ -13,7 +12,7 @@ from sqlsched.jobs.job import Job, load_job
 from sqlsched.language.statements import Query, parse_script
 from sqlsched.language.text import Text
 from sqlsched.planning import Scheduled
-from sqlsched.querying.snapshot import plan_reads, querying
+from sqlsched.querying.snapshot import parse_query, plan_reads, querying
 from sqlsched.reports import counted, format_bytes
 from sqlsched.timing.moments import format_moment, format_span
 from stores import files
@@ -45,7 +44,7 @@ def _query(home: Home, text: Text) -> Iterator[Line]:
     with querying(home, text, {}) as (database, sql, _):
         columns = database.describe(sql)
         with home.catalog.read() as txn:
-            reads = plan_reads(home, Registry(txn), database, tree.parse(database, str(text)), {})
+            reads = plan_reads(home, Registry(txn), database, parse_query(database, str(text)), {})
     yield "columns", ", ".join(f"{name} {type_}" for name, type_ in columns)
     for answer in reads.answers.values():
         yield "answered by", str(answer.rollup.definition)

@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 from sqlsched import housekeeping
-from sqlsched.agenda import Agenda, Done, Task
+from sqlsched.agenda import PATIENCE_SECONDS, Agenda, Done, Errand, Task
 from sqlsched.definitions import Registry
 from sqlsched.home import Home
 from sqlsched.jobs import ledger as ledgers
@@ -16,8 +16,6 @@ from sqlsched.reports import Report
 from sqlsched.timing.moments import Moment, parse_moment, parse_zone
 from stores.errors import Error, Stopped
 
-# Tasks run one after another, as each query uses every core, until one takes longer than this.
-PATIENCE_SECONDS = 1.5
 POLL_SECONDS = 0.05
 
 
@@ -44,7 +42,7 @@ class Loop:
                 self.wait(PATIENCE_SECONDS)
                 progress |= self._collect()
             self.running[task.key] = self._pool.submit(_attempt, task)
-            wait([self.running[task.key]], PATIENCE_SECONDS)
+            wait([self.running[task.key]], task.patience)
             progress |= self._collect()
         return progress or not under_way <= self.running.keys()
 
@@ -84,7 +82,7 @@ def looping(home: Home, hear: Callable[[str, Done], None]) -> Iterator[Loop]:
                 home.stop_queries(False)
 
 
-def drain(home: Home, agenda: Agenda, report: Report) -> Report:
+def drain(home: Home, agenda: Agenda | Errand, report: Report) -> Report:
     """Work until nothing on the agenda is left, waiting out back-offs and other processes."""
     broken: set[str] = set()
 
@@ -110,6 +108,7 @@ def add_to(total: Report, part: Report) -> None:
         total.jobs.setdefault(name, Settled()).add(settled)
         total.waiting.pop(name, None)
     total.waiting |= part.waiting
+    total.runs += part.runs
     total.errors += part.errors
     total.ingested_rows += part.ingested_rows
     total.planned += part.planned

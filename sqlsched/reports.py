@@ -1,6 +1,6 @@
 """What a call to `run`, `backfill` or `retry` did."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from sqlsched.jobs.settling import Settled
@@ -10,9 +10,34 @@ from sqlsched.timing.timetable import Window
 MAX_LISTED_FAILURES = 5
 
 
+@dataclass(frozen=True)
+class Ended:
+    """A run of a graph without a WINDOW, after any retries."""
+
+    kind: str
+    name: str
+    group_id: str
+    state: str
+    tasks: Mapping[str, int]  # by state
+    failures: Mapping[str, str]  # by task
+
+    @property
+    def ok(self) -> bool:
+        return self.state not in ("FAILED", "CANCELLED")
+
+    def __str__(self) -> str:
+        counts = ", ".join(f"{n:,} {state.lower()}" for state, n in self.tasks.items())
+        lines = [f"{self.name}: run {self.state}" + f" ({counts})" * (sum(self.tasks.values()) > 1)]
+        if self.failures:
+            lines[0] += f"; to go on from there: EXECUTE {self.kind.upper()} {self.name} RETRY LAST"
+        listed = list(self.failures.items())[:MAX_LISTED_FAILURES]
+        return "\n".join(lines + [f"  {task}: {message}" for task, message in listed])
+
+
 @dataclass
 class Report:
     jobs: dict[str, Settled] = field(default_factory=dict)
+    runs: list[Ended] = field(default_factory=list)
     waiting: dict[str, str] = field(default_factory=dict)  # by job: why windows were left
     errors: list[str] = field(default_factory=list)  # other than those of instances
     ingested_rows: int = 0
@@ -28,10 +53,11 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        return not (self.failed or self.errors)
+        return not (self.failed or self.errors or any(run.state == "FAILED" for run in self.runs))
 
     def __str__(self) -> str:
         lines = [line for name, each in self.jobs.items() for line in describe(name, each)]
+        lines += map(str, self.runs)
         lines += [f"{name}: {why}" for name, why in self.waiting.items()]
         lines += [f"error: {error}" for error in self.errors]
         return "\n".join(lines) or "nothing was due"

@@ -61,6 +61,22 @@ def skip(home: Home, name: str, start: Moment, end: Moment) -> int:
         return requests.skip(txn, job, _span(home, job, start, end), home.clock.now())
 
 
+def bring_up_to_date(home: Home, name: str) -> int:
+    """EXECUTE JOB: all that is due, failed windows included. Say how many rows that wrote."""
+    now = home.clock.now()
+    with home.catalog.write() as txn:
+        job = load_job(Registry(txn), name)
+        requests.enqueue(txn, job, requests.to_retry(txn, job, None), now)
+    report = loop.drain(home, Agenda(home, now, only=job.definition.key), Report())
+    home.clock.sleep(0)  # a task that is being stopped ends here, rather than as a failure
+    with home.catalog.read() as txn:
+        failed = runs.in_state(txn, job.ledger, [runs.FAILED])
+    if failed or report.errors or job.name in report.waiting:
+        cause = report if not report.ok or not failed else f"{len(failed):,} windows are FAILED"
+        raise Error(f"job {job.name} is not up to date: {cause}")
+    return report.jobs[job.name].rows if job.name in report.jobs else 0
+
+
 def _work(
     home: Home, job: Job, wanted: Callable[[Run], bool], report: Report, newest_first: bool = False
 ) -> Report:

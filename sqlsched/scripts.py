@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from sqlsched import location
-from sqlsched.definitions import Definition, Registry
+from sqlsched.definitions import WORK, Definition, Registry
 from sqlsched.home import Home
 from sqlsched.language import statements as s
 from sqlsched.language.text import Text
@@ -18,8 +18,12 @@ from stores import commit, store
 from stores.columns import TIME, find
 from stores.database import Database
 from stores.errors import Error
+from stores.leases import Lease
 from stores.quoting import identifier
 from stores.write import Writer, staged
+
+if TYPE_CHECKING:
+    from sqlsched.editing.edit import Edit
 
 T = TypeVar("T")
 
@@ -36,7 +40,7 @@ class Runner(Generic[T]):
     parameters: Parameters = field(default_factory=dict)
 
     def run(self, script: Sequence[s.Statement]) -> T | None:
-        answering = [each for each in script if isinstance(each, s.Query | s.Show | s.Describe)]
+        answering = [each for each in script if isinstance(each, s.Answering)]
         result = None
         for together, group in groupby(script, _stands_with_others):
             if together:
@@ -57,14 +61,44 @@ class Runner(Generic[T]):
             case s.Show() | s.Describe():
                 return self._listing(statement).feed(self.home, consume)
             case s.Write(text):
-                from sqlsched.querying.writes import write
+                self._write(text)
+            case s.CallProcedure(text):
+                from sqlsched.graphs.bodies import call
 
-                self.home.observer.notice(write(self.home, text, self.parameters))
+                return call(self.home, text, self.parameters).feed(self.home, consume)
+            case s.Execute():
+                self._start(statement)
+            case s.Cancel():
+                from sqlsched.graphs.executing import cancel
+
+                cancel(self.home, statement)
             case s.Refresh():
                 self._refresh(statement)
             case s.Create(query=Text() as query):
                 self._create_filled(statement, query)
         return None
+
+    def _write(self, text: Text) -> None:
+        from sqlsched.querying.session import Session, atomically
+        from sqlsched.querying.writes import write
+
+        def work(session: Session) -> str:
+            with session.running(text):
+                return write(session, str(text))
+
+        cause = "insert" if str(text)[:6].upper() == "INSERT" else "update"
+        with text.blamed():
+            self.home.observer.notice(atomically(self.home, self.parameters, work, cause))
+
+    def _start(self, statement: s.Execute) -> None:
+        from sqlsched.graphs.executing import execute
+
+        with self.home.catalog.read() as txn:
+            found = Registry(txn).get(WORK, statement.name.unquoted)
+        is_new = found and found.kind == statement.kind and "committed" not in found.context
+        if is_new and statement.kind == "task graph" and not statement.retry:
+            self._define([s.Commit(statement.kind, statement.name)])
+        execute(self.home, statement)
 
     def _listing(self, statement: s.Show | s.Describe) -> Listing:
         with self.home.catalog.read() as txn:
@@ -76,51 +110,32 @@ class Runner(Generic[T]):
             everything = Text.whole(f"FROM {identifier(found.name)}")
             with querying(self.home, everything, {}) as (database, sql, _):
                 return describing.describe(found, dict(database.describe(sql)))
-        columns = registry.stores[found.key].columns if found.kind in ("logstore", "table") else {}
-        return describing.describe(found, columns)
+        if found.kind in ("logstore", "table"):
+            return describing.describe(found, registry.stores[found.key].columns)
+        return describing.describe(found, dict(found.context.get("columns", ())))
 
-    def _define(
-        self,
-        script: Sequence[s.Definitional],
-        then: Callable[[Registry, Definition], None] = lambda _registry, _definition: None,
-    ) -> None:
+    def _define(self, script: Sequence[s.Definitional]) -> None:
         from sqlsched.editing.apply import apply
-        from sqlsched.editing.edit import Edit
 
-        home, agreed = self.home, False
-        while True:
-            with home.database() as database, home.catalog.write() as txn:
-                commit.next_number(txn)  # which tells a daemon that something has changed
-                edit = Edit(home, Registry(txn), database, home.clock.now())
-                defined = [found for each in script if (found := apply(edit, each))]
-                if agreed or not edit.losses:
-                    for definition in defined:
-                        then(edit.registry, definition)
-                    break
-                txn.rollback()  # no one waits for the catalog while the user thinks
-            agreed = self._agree(edit.losses)
-        for message in edit.notices + edit.losses:
-            home.observer.notice(message)
-        located = {each.key for each in defined if each.properties.get("LOCATION")}
-        for each in edit.registry.every("logstore"):
-            if each.key in located and each.properties.get("LOCATION"):
-                self._discover(edit.registry.stores[each.key], each, refresh=False)
+        def work(edit: "Edit") -> None:
+            edit.defined.extend(found for each in script if (found := apply(edit, each)))
+
+        define(self.home, work, self.confirm)
 
     def _create_filled(self, statement: s.Create, query: Text) -> None:
         """The query runs first, so a failure changes nothing and it may read what it replaces."""
+        from sqlsched.editing.apply import apply
+
         with ExitStack() as stack:
             database, sql, lease = stack.enter_context(querying(self.home, query, self.parameters))
             table = stack.enter_context(staged(database, sql))
-            if statement.kind == "logstore" and not find(dict(database.describe(sql)), TIME):
-                raise Error(f"a logstore's rows need a {TIME} column; add one, or create a TABLE")
 
-            def fill(registry: Registry, definition: Definition) -> None:
-                target = registry.stores[definition.key]
-                if not target.reshaped_in:  # it is new
-                    change = Writer(database, target, lease.write).append_table(table)
-                    commit.commit(registry.txn, lease, [change], "create", self.home.clock.now())
+            def work(edit: "Edit") -> None:
+                created = apply(edit, statement)
+                if created and is_unfilled(edit, created) and edit.may_proceed:
+                    fill(edit, created, database, table, lease)
 
-            self._define([statement], fill)
+            define(self.home, work, self.confirm)
 
     def _refresh(self, statement: s.Refresh) -> None:
         with self.home.catalog.read() as txn, statement.name.blamed():
@@ -132,21 +147,71 @@ class Runner(Generic[T]):
                 raise Error("only a logstore with a LOCATION can be refreshed")
         target = registry.stores[definition.key]
         if lost := location.refresh_losses(self.home, target, definition.properties):
-            self._agree(
-                [f"this drops {lost:,} rows of vanished files from {definition}, and recomputes"]
+            _agree(
+                self.confirm,
+                [f"this drops {lost:,} rows of vanished files from {definition}, and recomputes"],
             )
-        self._discover(target, definition, refresh=True)
+        _discover(self.home, target, definition, refresh=True)
 
-    def _discover(self, target: store.Store, definition: Definition, refresh: bool) -> None:
-        found = location.discover(self.home, target, definition.properties, refresh)
-        for message in (f"{definition.name}: {found}", *found.errors):
-            self.home.observer.notice(message)
 
-    def _agree(self, losses: Iterable[str]) -> bool:
-        question = "; ".join(losses)
-        if not self.confirm(question):
-            raise Unconfirmed(f"{question}. Nothing was changed; pass --yes (yes=True) to go ahead")
-        return True
+def define(home: Home, work: Callable[["Edit"], object], confirm: Callable[[str], bool]) -> None:
+    """Change definitions in one transaction. `work` is done again after the user has been asked.
+
+    It may roll the transaction back.
+    """
+    from sqlsched.editing.apply import finish
+    from sqlsched.editing.edit import Edit
+
+    agreed = False
+    while True:
+        with home.database() as database, home.catalog.write() as txn:
+            commit.next_number(txn)  # which tells a daemon that something has changed
+            edit = Edit(home, Registry(txn), database, home.clock.now(), is_agreed=agreed)
+            work(edit)
+            if not txn.in_transaction():
+                return
+            finish(edit)
+            if edit.may_proceed:
+                break
+            txn.rollback()  # no one waits for the catalog while the user thinks
+        agreed = _agree(confirm, edit.losses)
+    for message in edit.notices + edit.losses:
+        home.observer.notice(message)
+    located = {each.key for each in edit.defined if each.properties.get("LOCATION")}
+    for each in edit.registry.every("logstore"):
+        if each.key in located and each.properties.get("LOCATION"):
+            _discover(home, edit.registry.stores[each.key], each, refresh=False)
+
+
+def is_unfilled(edit: "Edit", definition: Definition) -> bool:
+    """Whether it is a new store whose rows are to come from its query."""
+    target = edit.registry.stores.get(definition.key)
+    is_store = definition.kind in ("logstore", "table")
+    return bool(is_store and definition.query and target and not target.reshaped_in)
+
+
+def fill(
+    edit: "Edit", definition: Definition, database: Database, table: str, lease: Lease
+) -> None:
+    target = edit.registry.stores[definition.key]
+    if target.timed and not find(dict(database.describe(f"FROM {table}")), TIME):
+        raise Error(f"a logstore's rows need a {TIME} column; add one, or create a TABLE")
+    change = Writer(database, target, lease.write).append_table(table)
+    commit.commit(edit.txn, lease, [change], "create", edit.now)
+    edit.registry.reload_store(definition.name)
+
+
+def _discover(home: Home, target: store.Store, definition: Definition, refresh: bool) -> None:
+    found = location.discover(home, target, definition.properties, refresh)
+    for message in (f"{definition.name}: {found}", *found.errors):
+        home.observer.notice(message)
+
+
+def _agree(confirm: Callable[[str], bool], losses: Iterable[str]) -> bool:
+    question = "; ".join(losses)
+    if not confirm(question):
+        raise Unconfirmed(f"{question}. Nothing was changed; pass --yes (yes=True) to go ahead")
+    return True
 
 
 def _stands_with_others(statement: s.Statement) -> bool:

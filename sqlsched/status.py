@@ -9,6 +9,7 @@ from sqlalchemy import func, select
 
 from sqlsched import retention
 from sqlsched.definitions import Definition, Registry
+from sqlsched.graphs.status import GraphStatus, graphs_of
 from sqlsched.home import Home
 from sqlsched.jobs import coverage, owed, runs
 from sqlsched.jobs.job import Job, load_jobs
@@ -57,6 +58,7 @@ class StoreStatus:
 class Status:
     jobs: list[JobStatus]
     stores: list[StoreStatus]
+    graphs: list[GraphStatus]
 
 
 def status(home: Home) -> Status:
@@ -73,7 +75,7 @@ def status(home: Home) -> Status:
             stores.append(
                 StoreStatus(each.name, each.kind, rows, size, count, _time(newest), age, *kept)
             )
-        return Status([_job_status(txn, job, now) for job in jobs], stores)
+        return Status([_job_status(txn, job, now) for job in jobs], stores, graphs_of(registry))
 
 
 def _time(seconds: float | None) -> datetime | None:

@@ -8,13 +8,13 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from sqlsched import loop, requesting
 from sqlsched.definitions import Registry
 from sqlsched.home import Clock, Home, Observer
+from sqlsched.querying.result import Result
 from sqlsched.reports import Report
 from sqlsched.timing.moments import Moment
 from stores import files
@@ -22,37 +22,14 @@ from stores.catalog import FILE_NAME
 from stores.errors import Error
 
 if TYPE_CHECKING:
-    import polars
-    import pyarrow
-
     from sqlsched.daemon import Daemon
+    from sqlsched.deploying.deploy import Plan
     from sqlsched.ingest.report import IngestReport
     from sqlsched.querying.listing import Listing
     from sqlsched.status import Status
     from stores.database import Database
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Result:
-    _table: "pyarrow.Table | None"
-
-    def arrow(self) -> "pyarrow.Table":
-        import pyarrow
-
-        return pyarrow.table({}) if self._table is None else self._table
-
-    def polars(self) -> "polars.DataFrame":
-        import polars
-
-        return polars.DataFrame(self.arrow())
-
-    def rows(self) -> list[dict[str, Any]]:
-        return list(self.arrow().to_pylist())
-
-    def __repr__(self) -> str:
-        return repr(self.polars())
 
 
 def _fetch(database: "Database", sql: str) -> Any:
@@ -129,6 +106,46 @@ class Workspace:
     def skip(self, job: str, start: Moment, end: Moment) -> int:
         """Give up on the unfinished windows that overlap [start, end), and say how many."""
         return sum(requesting.skip(self._home(), each, start, end) for each in self._jobs(job))
+
+    def cancel(self, graph: str, group_id: str | None = None) -> int:
+        """Cancel a graph's unfinished runs, or one, wait for their end, and say how many."""
+        from sqlsched.graphs.executing import cancel_runs
+
+        return cancel_runs(self._home(), graph, ["task", "task graph"], group_id)
+
+    def draw(self, graph: str, group_id: str | None = None) -> str:
+        """A graph's latest run, or the named one, as a drawing."""
+        from sqlsched.graphs.drawing import draw
+
+        with self._home().catalog.read() as txn:
+            return draw(Registry(txn), graph, group_id)
+
+    def plan(self, folder: str | os.PathLike[str], *, prune: bool = False) -> "Plan":
+        """What `deploy` would change. Every definition is checked, and nothing is kept."""
+        from sqlsched.deploying.deploy import plan
+        from sqlsched.deploying.sources import read_folder
+
+        sources = read_folder(Path(folder))
+        with self._for_script(creates=False, is_absence_a_cause=False) as home:
+            return plan(home, sources, prune)
+
+    def deploy(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        prune: bool = False,
+        yes: bool | Callable[[str], bool] = False,
+    ) -> "Plan":
+        """Make the workspace match a folder's `*.sql` files, in one transaction.
+
+        `prune` drops what they do not define. `yes` agrees to discarding stored rows, or is asked.
+        """
+        from sqlsched.deploying.deploy import deploy
+        from sqlsched.deploying.sources import read_folder
+
+        sources = read_folder(Path(folder))
+        confirm = yes if callable(yes) else lambda _question: bool(yes)
+        return deploy(self._home(create=True), sources, prune, confirm)
 
     def status(self) -> "Status":
         from sqlsched.status import status
@@ -212,7 +229,7 @@ class Workspace:
         )
 
     @contextmanager
-    def _for_script(self, creates: bool) -> Iterator[Home]:
+    def _for_script(self, creates: bool, is_absence_a_cause: bool = True) -> Iterator[Home]:
         """A script that creates nothing leaves no workspace behind."""
         if creates or self.exists:
             yield self._home(create=True)
@@ -222,4 +239,6 @@ class Workspace:
                 with closing(Home(Path(folder), self._clock, self._observer)) as empty:
                     yield empty
             except Error as error:
+                if not is_absence_a_cause:
+                    raise
                 raise Error(f"{error}\n{self._absence}") from error

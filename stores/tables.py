@@ -278,3 +278,79 @@ coverage = Table(
     _required("late_rows"),
     Column("version", BigInteger),
 )
+
+# A graph object, or a task that has run as the root of its own graph. It outlives the definition.
+graphs = Table(
+    "graphs",
+    metadata,
+    _serial(),
+    _required("kind", Text),
+    _required("key", Text),
+    _required("name", Text),
+    Column("due_at", Double),  # its next scheduled time, while it is started and has no WINDOW
+    _required("failures", default="0"),  # of consecutive runs
+    _required("slots", JSON),  # every member it has had: a task's place marks the rows it owns
+    UniqueConstraint("kind", "key"),
+    sqlite_autoincrement=True,
+)
+
+graph_versions = Table(
+    "graph_versions",
+    metadata,
+    _key("graph"),
+    _key("number"),
+    _required("committed_at", Double),
+    _required("definitions", JSON),  # the graph's own, then its members'
+)
+
+OPEN_GRAPH_RUN = text("ended_at IS NULL")
+
+# One attempt at a graph. The attempts of one run share a group id.
+graph_runs = Table(
+    "graph_runs",
+    metadata,
+    _serial(),
+    _required("graph"),
+    _required("version"),
+    _required("root", Text),
+    _required("group_id", Text),
+    _required("attempt"),
+    _required("state", Text),
+    _required("cause", Text),
+    _required("scheduled", Double),
+    Column("instance", BigInteger),  # its number in the ledger, while its tasks' states count there
+    Column("start", BigInteger),
+    Column("end", BigInteger),
+    _required("config", JSON),  # what USING CONFIG laid over the version's
+    _required("held", JSON),  # the members that were suspended by hand
+    _required("failures"),  # since the last attempt that a user or a schedule asked for
+    _required("deaths"),  # since a task last ended
+    _required("cancelled", Boolean),
+    Column("lease", BigInteger),
+    _required("due_at", Double),
+    Column("started_at", Double),
+    Column("ended_at", Double),
+    Column("error", Text),
+    Index("graph_runs_by_instance", "graph", "instance"),
+    Index("graph_runs_by_end", "graph", "end"),
+    Index("graph_runs_open", "graph", sqlite_where=OPEN_GRAPH_RUN, postgresql_where=OPEN_GRAPH_RUN),
+    sqlite_autoincrement=True,
+)
+
+task_runs = Table(
+    "task_runs",
+    metadata,
+    _key("run"),
+    _key("key", Text),
+    _required("name", Text),
+    _required("state", Text),
+    Column("started_at", Double),
+    Column("ended_at", Double),
+    Column("return_value", Text),
+    Column("message", Text),  # why it failed or was skipped
+    Column("rows_written", BigInteger),
+    Column("read_commit", BigInteger),
+    _required("stale", Boolean),  # rows that it reads have changed since
+    _required("carried", Boolean),  # it stands from an earlier attempt
+    sqlite_with_rowid=False,
+)

@@ -1,5 +1,6 @@
 """What the commands share."""
 
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
@@ -18,6 +19,14 @@ INTERRUPTED = 130
 home_option = click.option(
     "--home", metavar="DIR", help="The workspace.  [default: $SQLSCHED_HOME, else ./.sqlsched]"
 )
+yes_option = click.option("-y", "--yes", is_flag=True, help="Agree to discarding stored rows.")
+
+
+def confirmation(yes: bool) -> Callable[[str], bool]:
+    def confirm(question: str) -> bool:
+        return yes or (sys.stdin.isatty() and click.confirm(f"{question}. Go ahead?", err=True))
+
+    return confirm
 
 
 def pass_workspace(command: Callable[Concatenate["Workspace", P], None]) -> Callable[..., None]:

@@ -11,13 +11,17 @@ import click
 import sqlsched
 from sqlsched.cli.common import (
     conclude,
+    confirmation,
     format_option,
     home_option,
     pass_workspace,
     printable,
     tell,
+    yes_option,
 )
 from sqlsched.cli.demo import demo
+from sqlsched.cli.deploying import deploy, plan
+from sqlsched.cli.graphs import cancel, graph
 from sqlsched.cli.ingest import ingest
 
 if TYPE_CHECKING:
@@ -39,6 +43,8 @@ def cli(home: str | None) -> None:
 
 cli.add_command(demo)
 cli.add_command(ingest)
+for command in (plan, deploy, graph, cancel):
+    cli.add_command(command)
 
 
 @cli.command()
@@ -56,7 +62,7 @@ cli.add_command(ingest)
     type=click.Path(dir_okay=False, path_type=Path),
     help="Write the result to a file.",
 )
-@click.option("-y", "--yes", is_flag=True, help="Agree to discarding stored rows.")
+@yes_option
 @pass_workspace
 def sql(
     workspace: "Workspace",
@@ -83,11 +89,8 @@ def sql(
             f"the script is not UTF-8 ({error.reason}); save it as UTF-8"
         ) from None
 
-    def confirm(question: str) -> bool:
-        return yes or (sys.stdin.isatty() and click.confirm(f"{question}. Go ahead?", err=True))
-
     script = "\n;".join(parts + ([text] if text else []))
-    workspace.execute(script, Output.of(format_, output).write, confirm)
+    workspace.execute(script, Output.of(format_, output).write, confirmation(yes))
 
 
 @cli.command()
@@ -173,9 +176,8 @@ def status(workspace: "Workspace", format_: str | None) -> None:
 
     found = workspace.status()
     if format_ == "json":
-        echo_json(
-            [{"kind": "job", **asdict(job)} for job in found.jobs] + list(map(asdict, found.stores))
-        )
+        jobs = [{"kind": "job", **asdict(job)} for job in found.jobs]
+        echo_json([*jobs, *map(asdict, found.graphs), *map(asdict, found.stores)])
     else:
         click.echo("\n".join(lines(found)))
 

@@ -1,7 +1,6 @@
 """Results as a table, JSON, CSV or Parquet. DuckDB writes the rows, however many they are."""
 
 import json
-import os
 import shutil
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,16 +12,11 @@ from typing import Any, BinaryIO
 import click
 
 from sqlsched.cli.common import printable
+from sqlsched.querying import exporting
 from stores import columns
 from stores.database import Database
-from stores.quoting import identifier, literal
 
 MAX_TABLE_ROWS = 10_000
-_COPY_OPTIONS = {
-    "json": "FORMAT json, ARRAY true, TIMESTAMPFORMAT '%Y-%m-%dT%H:%M:%S.%fZ'",
-    "csv": "FORMAT csv, HEADER",
-    "parquet": "FORMAT parquet, COMPRESSION zstd",
-}
 
 
 @dataclass(frozen=True)
@@ -33,46 +27,22 @@ class Output:
     @classmethod
     def of(cls, format_: str | None, path: Path | None = None) -> "Output":
         by_name = path.suffix.lower()[1:] if path else ""
-        chosen = format_ or (by_name if by_name in _COPY_OPTIONS else "table")
+        chosen = format_ or (by_name if by_name in exporting.FORMATS else "table")
         if chosen == "parquet" and path is None and sys.stdout.isatty():
             raise click.UsageError("Parquet is not for a terminal; name a file with -o")
         return cls(chosen, path)
 
     def write(self, database: Database, sql: str) -> None:
-        result = database.describe(sql)
-        items = (
-            f"{self._value(f'#{place}', type_)} AS {identifier(self._name(name))}"
-            for place, (name, type_) in enumerate(result, 1)
-        )
-        query = f"SELECT {', '.join(items)} FROM ({sql})"
         if self.format == "table":
+            result = database.describe(sql)
+            query = exporting.formatted(result, sql, self.format)
             self._write_table(result, database.run(f"{query} LIMIT {MAX_TABLE_ROWS + 1}"))
             return
-        # The engine may write only inside the workspace.
-        draft = Path(database.setup.scratch, f"result-{os.urandom(4).hex()}")
-        database.run(f"COPY ({query}) TO {literal(str(draft))} ({_COPY_OPTIONS[self.format]})")
+        options = {"ARRAY": "true"} if self.format == "json" else {}
+        draft = exporting.write_draft(database, sql, self.format, options)
         with draft.open("rb") as written, self._opened() as target:
             shutil.copyfileobj(written, target)
         draft.unlink()
-
-    def _value(self, value: str, type_: str) -> str:
-        if self.format == "parquet":
-            return f"CAST({value} AS {columns.stored_type(type_)})"
-        if type_.startswith("TIMESTAMP") and not type_.endswith("]"):
-            text = f"strftime({value}, '%Y-%m-%dT%H:%M:%S.%f')"
-            return rf"regexp_replace({text}, '\.?0{{6}}$|0+$', '') || 'Z'"
-        if self.format == "json":
-            is_float = type_ in ("FLOAT", "DOUBLE")  # JSON has no NaN or infinity
-            return f"CASE WHEN isfinite({value}) THEN {value} END" if is_float else value
-        if self.format == "csv" and (type_ == "VARCHAR" or type_.startswith("ENUM")):
-            # A spreadsheet would run a cell that starts like a formula.
-            risky = rf"""regexp_matches({value}, '^[=@+\-\t\r]')
-                         AND NOT regexp_full_match({value}, '[+-][\d.]*')"""
-            return f"CASE WHEN {risky} THEN '''' || {value} ELSE {value} END"
-        return f"CAST({value} AS VARCHAR)" if self.format == "table" else value
-
-    def _name(self, name: str) -> str:
-        return f"'{name}" if self.format == "csv" and name[0] in "=@+-\t\r" else name
 
     def _write_table(self, result: Sequence[tuple[str, str]], rows: list[Any]) -> None:
         numeric = [columns.is_number(type_) for _, type_ in result]

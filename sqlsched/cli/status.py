@@ -5,6 +5,7 @@ from datetime import datetime
 
 from sqlsched.cli.common import printable
 from sqlsched.cli.output import table
+from sqlsched.graphs.status import GraphStatus
 from sqlsched.reports import counted, format_bytes
 from sqlsched.status import JobStatus, Status
 from sqlsched.timing.durations import format_duration
@@ -19,6 +20,10 @@ def lines(status: Status) -> Iterator[str]:
         header = ["job", "state", "lag", "done to", *counts]
         yield from table(header, map(_job_row, status.jobs), [False] * 4 + [True] * 5)
         yield ""
+    if status.graphs:
+        header = ["graph", "state", "next due", "last run", "at", "version", "tasks", "unfinished"]
+        yield from table(header, map(_graph_row, status.graphs), [False] * 5 + [True] * 3)
+        yield ""
     rows = [
         (
             *(store.name, store.kind, store.retention or "forever", _time(store.newest_row)),
@@ -30,6 +35,7 @@ def lines(status: Status) -> Iterator[str]:
     header = ["store", "kind", "retention", "newest row", "age", "rows", "size", "files"]
     yield from table(header, rows, [False] * 4 + [True] * 4)
     notes = [f"{job.name}: {note}" for job in status.jobs for note in _notes(job)]
+    notes += [f"{graph.name}: {note}" for graph in status.graphs for note in _graph_notes(graph)]
     notes += [
         f"{store.name}: {format_bytes(size)} ({size:,} bytes) past retention are held for job {job}"
         for store in status.stores
@@ -42,6 +48,20 @@ def _job_row(job: JobStatus) -> list[str]:
     counts = job.succeeded, job.pending, job.failed, job.skipped, job.late_rows
     lag = format_duration(job.lag_seconds) if job.pending else "on time"
     return [job.name, job.state, lag, _time(job.done_to), *(f"{count:,}" for count in counts)]
+
+
+def _graph_row(graph: GraphStatus) -> list[object]:
+    last = graph.last_state or "-", _time(graph.last_scheduled)
+    counts = graph.version or "-", f"{graph.tasks:,}", f"{graph.unfinished_runs:,}"
+    return [graph.name, graph.state, _time(graph.next_due), *last, *counts]
+
+
+def _graph_notes(graph: GraphStatus) -> Iterator[str]:
+    if graph.has_pending_changes:
+        yield f"has staged changes (`ALTER TASK GRAPH {graph.name} COMMIT` or `REVERT`)"
+    if graph.failures:
+        runs = counted(graph.failures, "run")
+        yield f"{runs} in a row FAILED (`sqlsched graph {graph.name}`): {graph.last_error}"
 
 
 def _time(moment: datetime | None) -> str:

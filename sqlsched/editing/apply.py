@@ -2,14 +2,16 @@
 
 import os
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
-from sqlsched.definitions import DATA, KINDS, Definition, check_name
+from sqlsched.definitions import CODE, DATA, KINDS, Definition, check_name
 from sqlsched.editing import jobs, rollups, stores, views
 from sqlsched.editing.edit import Edit
 from sqlsched.language.properties import known_name, parse_settings
-from sqlsched.language.statements import Alter, Create, Definitional, Drop, Rename
+from sqlsched.language.statements import Alter, Commit, Create, Definitional, Drop, Rename, Revert
+from sqlsched.language.task_properties import names
 from stores.errors import Error
 
 
@@ -21,11 +23,33 @@ class Hooks(Protocol):
 
 HOOKS: dict[str, Hooks] = {"logstore": stores, "table": stores, "view": views, "job": jobs}
 HOOKS["rollup"] = rollups
+_OF_GRAPHS = {"procedure": "procedures", "task": "tasks", "task graph": "graphs"}
+
+
+def _hooks(kind: str) -> Any:
+    """Those of graphs are imported late: most scripts need none of their machinery."""
+    return HOOKS.get(kind) or import_module(f"sqlsched.graphs.editing.{_OF_GRAPHS[kind]}")
+
+
+def finish(edit: Edit) -> None:
+    """End statements that stand together: set desired states, and check what spans objects."""
+    for kind, key in (each for each in edit.states if each[0] == "task graph"):
+        with edit.places[kind, key].blamed():
+            _hooks(kind).commit(edit, edit.registry.require(key, kind))
+    for (kind, key), suspended in edit.states.items():
+        with edit.places[kind, key].blamed():
+            _switch(edit, edit.registry.require(key, kind), suspended)
+    edit.states.clear()
+    if edit.registry.every(*_OF_GRAPHS):
+        from sqlsched.graphs.editing.upkeep import follow
+
+        follow(edit)
 
 
 def apply(edit: Edit, statement: Definitional) -> Definition | None:
     """Carry out a statement, and give the definition if it was made or changed."""
     name = statement.name.unquoted
+    edit.places[statement.kind, name.lower()] = statement.name
     with statement.name.blamed():
         old = edit.registry.get(KINDS[statement.kind].space, name)
         if old and not (isinstance(statement, Alter) and statement.suspended is not None):
@@ -45,7 +69,16 @@ def apply(edit: Edit, statement: Definitional) -> Definition | None:
                 _rename(edit, old, statement.new_name.unquoted)
             case Drop():
                 _drop(edit, old)
-                edit.notice(f"dropped {old}")
+                edit.states.pop((old.kind, old.key), None)
+                edit.acknowledge(f"dropped {old}")
+            case Commit() | Revert() if old.kind != "task graph":
+                raise Error(
+                    f"a change to a {old.kind} takes effect at once; only a graph stages them"
+                )
+            case Commit():
+                _hooks(old.kind).commit(edit, old)
+            case Revert():
+                _hooks(old.kind).revert(edit, old)
     return None
 
 
@@ -53,8 +86,11 @@ def _create(edit: Edit, statement: Create, old: Definition | None) -> Definition
     kind, mode = statement.kind, statement.if_exists
     new = Definition(check_name(statement.name.unquoted), kind, edit.now)
     new = replace(new, properties=_properties(edit, kind), query=_query(edit))
-    if statement.columns and kind not in ("logstore", "table"):
+    new = replace(new, suspended=KINDS[kind].starts_suspended)
+    if statement.columns and kind not in ("logstore", "table", "procedure"):
         raise statement.columns.error(f"a {kind} takes no list of columns")
+    if statement.suspended is not None and (old is None or mode != "keep"):
+        edit.states[kind, new.key] = statement.suspended
     if old is None:
         return _define(edit, None, new)
     if old.kind != kind:
@@ -63,7 +99,7 @@ def _create(edit: Edit, statement: Create, old: Definition | None) -> Definition
         raise Error(f"{old} exists already; use CREATE OR ALTER to change it")
     if mode == "keep":
         return None
-    if mode == "replace" and new.space == DATA:
+    if mode == "replace" and kind != "job":
         _drop(edit, old)
         return _define(edit, None, new)
     changed = replace(old, properties=new.properties, query=new.query)
@@ -72,31 +108,55 @@ def _create(edit: Edit, statement: Create, old: Definition | None) -> Definition
 
 def _alter(edit: Edit, statement: Alter, old: Definition) -> Definition | None:
     if statement.suspended is not None:
-        if old.space == DATA and old.kind != "rollup":
-            raise Error(f"a {old.kind} cannot be suspended or resumed")
-        for each in edit.registry.tier_jobs(old.name) if old.kind == "rollup" else [old]:
-            edit.registry.save(replace(each, suspended=statement.suspended))
-        edit.notice(f"{'suspended' if statement.suspended else 'resumed'} {old}")
+        edit.states.pop((old.kind, old.key), None)
+        _switch(edit, old, statement.suspended)
         return None
-    unset = {known_name(KINDS[old.kind].properties, name, old.kind) for name in statement.unset}
+    table = KINDS[old.kind].properties
+    unset = {known_name(table, key, name, old.kind) for key, name in statement.unset.items()}
     properties = {name: value for name, value in old.properties.items() if name not in unset}
     properties |= _properties(edit, old.kind)
+    if statement.add_after or statement.remove_after:
+        parents = _rewired(old, statement)
+        properties = {k: v for k, v in {**properties, "AFTER": parents}.items() if v != []}
     return _define(edit, old, replace(old, properties=properties, query=_query(edit) or old.query))
 
 
+def _rewired(task: Definition, statement: Alter) -> list[str]:
+    if task.kind != "task":
+        raise Error(f"a {task.kind} has no AFTER")
+    parents = {name.lower(): name for name in task["AFTER"]}
+    for name in names(str(statement.remove_after or "")):
+        if parents.pop(name.lower(), None) is None:
+            raise Error(f"{task} does not run after {name}")
+    return list((parents | {n.lower(): n for n in names(str(statement.add_after or ""))}).values())
+
+
+def _switch(edit: Edit, old: Definition, suspended: bool) -> None:
+    if old.space in (DATA, CODE) and old.kind != "rollup":
+        raise Error(f"a {old.kind} cannot be suspended or resumed")
+    if old.kind in _OF_GRAPHS:
+        edit.registry.save(_hooks(old.kind).switch(edit, old, suspended))
+    else:
+        for each in edit.registry.tier_jobs(old.name) if old.kind == "rollup" else [old]:
+            edit.registry.save(replace(each, suspended=suspended))
+    edit.acknowledge(f"{'suspended' if suspended else 'resumed'} {old}")
+
+
 def _define(edit: Edit, old: Definition | None, new: Definition) -> Definition:
-    new = HOOKS[new.kind].define(edit, old, new)
+    new = cast(Hooks, _hooks(new.kind)).define(edit, old, new)
     if old and new != old and new.version == old.version:
         new = replace(new, version=old.version + 1)
     edit.registry.save(new)
-    edit.notice(f"{new} is unchanged" if new == old else f"{'altered' if old else 'created'} {new}")
+    edit.acknowledge(
+        f"{new} is unchanged" if new == old else f"{'altered' if old else 'created'} {new}"
+    )
     if old and new.space == DATA and (new.kind == "view" or new.context != old.context):
-        _check_readers(Edit(edit.home, edit.registry, edit.database, edit.now), new)
+        _check_readers(Edit(edit.home, edit.registry, edit.database, edit.now), new, edit.upcoming)
     return new
 
 
-def _check_readers(edit: Edit, changed: Definition) -> None:
-    for user in edit.registry.users(changed.key):
+def _check_readers(edit: Edit, changed: Definition, upcoming: set[tuple[str, str]]) -> None:
+    for user in (u for u in edit.registry.users(changed.key) if (u.kind, u.key) not in upcoming):
         try:
             _define(edit, user, user)
         except Error as error:
@@ -106,7 +166,7 @@ def _check_readers(edit: Edit, changed: Definition) -> None:
 def _drop(edit: Edit, old: Definition) -> None:
     edit.registry.refuse_if_used(old)
     edit.registry.remove(old)
-    HOOKS[old.kind].drop(edit, old)
+    _hooks(old.kind).drop(edit, old)
 
 
 def _rename(edit: Edit, old: Definition, name: str) -> None:
@@ -114,7 +174,7 @@ def _rename(edit: Edit, old: Definition, name: str) -> None:
         raise Error(f"{taken} has the name {name} already")
     users = edit.registry.users(old.key) if old.space == DATA else []
     edit.registry.remove(old)
-    edit.registry.save(HOOKS[old.kind].rename(edit, old, name))
+    edit.registry.save(_hooks(old.kind).rename(edit, old, name))
     for user in users:
         follow = {"SOURCE": user.properties.get("SOURCE"), "DESTINATION": user.writes}
         moved = {key: name for key, value in follow.items() if value and value.lower() == old.key}
@@ -126,7 +186,7 @@ def _rename(edit: Edit, old: Definition, name: str) -> None:
             )
         except Error as error:
             raise Error(f"the query of {user} names {old.name}; alter that first") from error
-    edit.notice(f"renamed {old} to {name}")
+    edit.acknowledge(f"renamed {old} to {name}")
 
 
 def _query(edit: Edit) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from sqlsched.definitions import Registry
+from sqlsched.definitions import Definition, Registry
 from sqlsched.home import Home
 from sqlsched.language.statements import Setting
 from sqlsched.language.text import Text
@@ -20,6 +20,15 @@ class Edit:
     now: float
     notices: list[str] = field(default_factory=list)  # told once the transaction has committed
     losses: list[str] = field(default_factory=list)  # what the user must agree to first
+    defined: list[Definition] = field(default_factory=list)  # what has been created or altered
+    # These three are by kind and key.
+    places: dict[tuple[str, str], Text] = field(default_factory=dict)  # its last statement
+    states: dict[tuple[str, str], bool] = field(
+        default_factory=dict
+    )  # whether it is to be suspended
+    upcoming: set[tuple[str, str]] = field(default_factory=set)  # what a deploy has yet to define
+    is_deploy: bool = False
+    is_agreed: bool = False  # to the losses
     settings: Mapping[str, Setting] = field(default_factory=dict)
     columns: Text | None = None
     query: Text | None = None
@@ -28,6 +37,10 @@ class Edit:
     @property
     def txn(self) -> Transaction:
         return self.registry.txn
+
+    @property
+    def may_proceed(self) -> bool:
+        return self.is_agreed or not self.losses
 
     def blame(self, name: str) -> AbstractContextManager[None]:
         """Point errors at a property, if this statement gives it."""
@@ -38,3 +51,7 @@ class Edit:
 
     def notice(self, message: str) -> None:
         self.notices.append(message)
+
+    def acknowledge(self, message: str) -> None:
+        """Say what a statement did. A deploy shows its differences instead."""
+        self.notices.extend([] if self.is_deploy else [message])

@@ -9,6 +9,11 @@ from sqlsched.language.text import Text, suggestion
 from sqlsched.timing.durations import parse_duration
 from sqlsched.timing.moments import parse_zone
 from stores.errors import Error
+from stores.quoting import literal
+
+
+def spelled_value(value: Any) -> str:
+    return str(value) if isinstance(value, int) else literal("forever" if value is None else value)
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,9 @@ class Property:
     parse: Callable[[str], Any] = str  # checks the text, and gives the JSON value to store
     default: Any = None
     is_path: bool = False  # resolved against the current folder when the object is defined
+    is_raw: bool = False  # `parse` gets the text with its quotes or parentheses
+    is_clause: bool = False  # written without `=`
+    spell: Callable[[Any], str] = spelled_value  # the stored value, as it is typed
 
 
 PropertyTable: TypeAlias = Mapping[str, Property]
@@ -59,8 +67,7 @@ def whole_number(most: int) -> Callable[[str], int]:
     return parse
 
 
-def known_name(table: PropertyTable, name: Text, kind: str) -> str:
-    key = str(name).upper()
+def known_name(table: PropertyTable, key: str, name: Text, kind: str) -> str:
     if key not in table:
         raise name.error(f"a {kind} has no property {key}{suggestion(key, table, cutoff=0)}")
     return key
@@ -70,10 +77,12 @@ def parse_settings(
     table: PropertyTable, settings: Mapping[str, Setting], kind: str
 ) -> dict[str, Any]:
     values = {}
-    for setting in settings.values():
-        key = known_name(table, setting.name, kind)
+    for key, setting in settings.items():
+        wanted = table[known_name(table, key, setting.name, kind)]
         try:
-            values[key] = table[key].parse(setting.value.unquoted)
+            values[key] = wanted.parse(
+                str(setting.value) if wanted.is_raw else setting.value.unquoted
+            )
         except Error as error:
             raise setting.value.error(f"{key}: {error}") from error
     return values

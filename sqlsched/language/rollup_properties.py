@@ -34,7 +34,7 @@ INHERITED = ("DELAY", "TIMEZONE", "MAX_RETRIES", "MAX_RUN_TIME")
 
 ROLLUP: PropertyTable = {
     "SOURCE": Property(),
-    "TIERS": Property(tiers),
+    "TIERS": Property(tiers, spell=lambda text: f"({text})"),
     **{name: JOB[name] for name in INHERITED},
     **COMMON,
 }

@@ -1,8 +1,8 @@
 """The statements of a script."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import Literal, TypeAlias
 
 from sqlsched.language.text import MAX_SCRIPT_CHARACTERS, Text, suggestion
@@ -25,6 +25,7 @@ class Create:
     columns: Text | None = None
     settings: Mapping[str, Setting] = field(default_factory=dict)
     query: Text | None = None
+    suspended: bool | None = None  # the desired state, if one is given
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,11 @@ class Alter:
     name: Text
     if_exists: bool = False
     settings: Mapping[str, Setting] = field(default_factory=dict)
-    unset: tuple[Text, ...] = ()
+    unset: Mapping[str, Text] = field(default_factory=dict)
     query: Text | None = None
     suspended: bool | None = None
+    add_after: Text | None = None
+    remove_after: Text | None = None
 
 
 @dataclass(frozen=True)
@@ -61,15 +64,49 @@ class Refresh:
 
 
 @dataclass(frozen=True)
+class Commit:
+    kind: str
+    name: Text
+    if_exists: bool = False
+
+
+@dataclass(frozen=True)
+class Revert:
+    kind: str
+    name: Text
+    if_exists: bool = False
+
+
+@dataclass(frozen=True)
+class Execute:
+    kind: str
+    name: Text
+    config: Text | None = None
+    retry: bool = False
+    group_id: Text | None = None
+
+
+@dataclass(frozen=True)
+class Cancel:
+    kind: str
+    name: Text
+    if_exists: bool = False
+    group_id: Text | None = None
+
+
+@dataclass(frozen=True)
 class Show:
     kinds: str
     pattern: Text | None = None
+    committed: bool = False
+    graph: Text | None = None
 
 
 @dataclass(frozen=True)
 class Describe:
     name: Text
     kind: str | None = None
+    committed: bool = False
 
 
 @dataclass(frozen=True)
@@ -79,17 +116,25 @@ class Query:
 
 @dataclass(frozen=True)
 class Write:
-    """INSERT, UPDATE or DELETE."""
+    """INSERT, UPDATE, DELETE or MERGE."""
 
     text: Text
 
 
-Definitional: TypeAlias = Create | Alter | Rename | Drop
-Statement: TypeAlias = Definitional | Refresh | Show | Describe | Query | Write
+@dataclass(frozen=True)
+class CallProcedure:
+    text: Text
 
-_QUERY_WORDS = {"SELECT", "FROM", "WITH", "VALUES", "TABLE", "SUMMARIZE", "PIVOT", "UNPIVOT", "("}
-_WRITE_WORDS = {"INSERT", "UPDATE", "DELETE"}
-_OWN_WORDS = {"CREATE", "ALTER", "DROP", "SHOW", "DESCRIBE", "DESC", "COMMENT"}
+
+Definitional: TypeAlias = Create | Alter | Rename | Drop | Commit | Revert
+Answering: TypeAlias = Show | Describe | Query | CallProcedure
+Statement: TypeAlias = Definitional | Answering | Refresh | Execute | Cancel | Write
+
+QUERY_WORDS = {"SELECT", "FROM", "WITH", "VALUES", "TABLE", "SUMMARIZE", "PIVOT", "UNPIVOT", "("}
+WRITE_WORDS = {"INSERT", "UPDATE", "DELETE", "MERGE"}
+_OWN_WORDS = {"CREATE", "DEFINE", "ALTER", "DROP", "SHOW", "DESCRIBE", "DESC", "COMMENT", "EXECUTE"}
+HEAD_WORDS = {"CREATE", "OR", "ALTER", "REPLACE", "DEFINE", "IF", "NOT", "EXISTS"}
+NO_ROLES = "sqlsched has no users or roles: whoever can open the workspace can do everything"
 
 
 def parse_script(script: str) -> list[Statement]:
@@ -102,22 +147,59 @@ def parse_script(script: str) -> list[Statement]:
         script.encode()
     except UnicodeEncodeError as error:
         raise Text.whole(script).error("this is not valid UTF-8", error.start) from None
-    return [_parse_statement(text) for text in Text.whole(script).split(";")]
+    return [_parse_statement(text) for text in _split(Text.whole(script))]
+
+
+def is_about_tasks(text: Text) -> bool:
+    """Whether a statement creates or alters a task, a graph or a procedure."""
+    words = (str(word).upper() for word in text.words())
+    after_head = dropwhile(HEAD_WORDS.__contains__, words)
+    return next(words) in HEAD_WORDS and next(after_head, "") in ("TASK", "PROCEDURE")
+
+
+def _split(script: Text) -> Iterator[Text]:
+    """The semicolons between AS BEGIN and END end no statement."""
+    pieces = script.split(";")
+    for first in pieces:
+        last = first
+        begin = _open_block(first, None) if is_about_tasks(first) else None
+        while begin:
+            if (following := next(pieces, None)) is None:
+                raise begin.error("this BEGIN has no END")
+            last, begin = following, _open_block(following, begin)
+        yield Text(script.script, first.start, last.end)
+
+
+def _open_block(piece: Text, begin: Text | None) -> Text | None:
+    before = ""
+    for word in piece.outer_words():
+        spelled = str(word).upper()
+        if spelled == "BEGIN" and before == "AS":
+            begin = word
+        elif spelled == "END" and before not in (".", "AS"):
+            begin = None
+        before = spelled
+    return begin
 
 
 def _parse_statement(text: Text) -> Statement:
     first, *rest = (str(word).upper() for word in islice(text.words(), 2))
-    if first in _QUERY_WORDS or (first in ("DESCRIBE", "DESC") and set(rest) & _DESCRIBED_QUERY):
+    if first in QUERY_WORDS or (first in ("DESCRIBE", "DESC") and set(rest) & _DESCRIBED_QUERY):
         return Query(text)
-    if first in _WRITE_WORDS:
+    if first in WRITE_WORDS:
         return Write(text)
+    if first == "CALL":
+        return CallProcedure(text)
+    is_of_role = first in ("USE", "CREATE") and rest in (["ROLE"], ["USER"])
+    if is_of_role or first in ("GRANT", "REVOKE"):
+        raise text.error(f"{first} {' '.join(rest)} is not supported; {NO_ROLES}")
     if first in _OWN_WORDS:
         from sqlsched.language.grammar import parse  # late: queries need no Lark
 
         return parse(text)
-    known = sorted({"SELECT"} | _WRITE_WORDS | _OWN_WORDS - {"DESC"})
+    known = sorted({"SELECT", "CALL"} | WRITE_WORDS | _OWN_WORDS - {"DESC"})
     hint = suggestion(first, known, 0.7) or f"; a statement starts with {', '.join(known)}"
     raise text.error(f"{first} is not a statement that sqlsched runs{hint}")
 
 
-_DESCRIBED_QUERY = _QUERY_WORDS - {"TABLE"}
+_DESCRIBED_QUERY = QUERY_WORDS - {"TABLE"}

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from stores.errors import Error, StorageError
+from stores.errors import Conflict, Error, Stopped, StorageError
+from stores.quoting import identifier
 
 MAX_SCRIPT_CHARACTERS = 20_000_000
 _CONTEXT_CHARACTERS = 60
@@ -14,11 +15,15 @@ _CONTEXT_CHARACTERS = 60
 # What may hide a semicolon, each up to the end of the text if it is never closed.
 _TOKEN = re.compile(
     r"""(?P<comment>--[^\n]*|/\*.*?(?:\*/|\Z))
-      | \b[eE]'(?:[^'\\]|\\.)*+'? | '[^']*+'? | "[^"]*+"?
+      | \b[eE]'(?:[^'\\]|\\.)*+'? | '(?:[^']|'')*+'? | "(?:[^"]|"")*+"?
       | (?P<tag>\$(?:[A-Za-z_]\w*)?\$).*?(?:(?P=tag)|\Z)
       | [\w$]+ | \S""",
     re.VERBOSE | re.DOTALL,
 )
+_BRACKETS = {"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+_KEYWORDS = {"graph", "if", "as", "after", "when", "returns", "started", "suspended", "execute"}
+_KEYWORDS |= {"language", "task_defaults", "unset", "create", "or", "alter", "replace", "define"}
+_KEYWORDS |= {"not", "exists", "task", "procedure", "begin", "end", "case", "committed"}
 
 
 class LocatedError(Error):
@@ -28,6 +33,7 @@ class LocatedError(Error):
         line_start = script.rfind("\n", 0, offset) + 1
         self.line = script.count("\n", 0, offset) + 1
         self.column = offset - line_start + 1
+        self.script, self.offset = script, offset
         self.cause = cause
         before = script[max(line_start, offset - _CONTEXT_CHARACTERS) : offset].expandtabs(1)
         after = script[offset : offset + _CONTEXT_CHARACTERS].partition("\n")[0].rstrip()
@@ -74,7 +80,7 @@ class Text:
                     yield Text(self.script, first, last)
                 first, depth = None, 0
             elif not token["comment"]:
-                depth += (token[0] == "(") - (token[0] == ")")
+                depth += _BRACKETS.get(token[0], 0)
                 first, last = token.start() if first is None else first, token.end()
         if first is not None:
             yield Text(self.script, first, last)
@@ -82,6 +88,22 @@ class Text:
     def words(self) -> Iterator["Text"]:
         tokens = _TOKEN.finditer(self.script, self.start, self.end)
         return (Text(self.script, *token.span()) for token in tokens if not token["comment"])
+
+    def outer_words(self) -> Iterator["Text"]:
+        """The words, with each bracket and each CASE ... END as one."""
+        opened: list[str] = []
+        start = self.start
+        for word in self.words():
+            spelled = str(word).upper()
+            start = start if opened else word.start
+            if _BRACKETS.get(spelled) == 1 or (spelled == "CASE" and opened[:1] != ["("]):
+                opened.append(spelled)
+            elif opened and (spelled == "END" if opened[-1] == "CASE" else spelled in ")]}"):
+                opened.pop()
+            if not opened:
+                yield Text(self.script, start, word.end)
+        if opened:
+            yield Text(self.script, start, self.end)
 
     def error(self, cause: str, offset: int = 0) -> LocatedError:
         return LocatedError(self.script, min(self.start + offset, self.end), cause)
@@ -91,11 +113,76 @@ class Text:
         """Point errors raised in the block at this text, or at the byte of it that they name."""
         try:
             yield
-        except (LocatedError, StorageError):
+        except (LocatedError, StorageError, Conflict, Stopped):
             raise
         except Error as error:
             before = str(self).encode()[: max(getattr(error, "position", None) or 0, 0)]
             raise self.error(str(error), len(before.decode(errors="ignore"))) from error
+
+
+class Words:
+    """Reads a statement's outer words from left to right."""
+
+    def __init__(self, text: Text) -> None:
+        self._text = text
+        self._words = list(text.outer_words())
+        self.spelled = [str(word).upper() for word in self._words]  # of those that are left
+
+    @property
+    def next(self) -> str:
+        return self.spelled[0] if self.spelled else ""
+
+    def take(self) -> Text:
+        if not self.spelled:
+            raise self.expected("more")
+        del self.spelled[0]
+        return self._words.pop(0)
+
+    def accept(self, *keywords: str) -> bool:
+        if found := self.spelled[: len(keywords)] == list(keywords):
+            del self.spelled[: len(keywords)], self._words[: len(keywords)]
+        return found
+
+    def require(self, *keywords: str) -> None:
+        if not self.accept(*keywords):
+            raise self.expected(" ".join(keywords))
+
+    def name(self) -> Text:
+        if not re.match(r'[^\W\d]|"', self.next):
+            raise self.expected("a name")
+        return self.take()
+
+    def group(self) -> Text:
+        if not (self.next.startswith("(") and self.next.endswith(")")):
+            raise self.expected("'(' and ')'")
+        return self.take()
+
+    def until(self, *ends: str) -> Text | None:
+        """All that stands before the first of these words, or before a parenthesis for '('."""
+        taken = []
+        while self.next and self.next not in ends and not (self.next[0] == "(" and "(" in ends):
+            taken.append(self.take())
+        return Text(self._text.script, taken[0].start, taken[-1].end) if taken else None
+
+    def required(self, what: str, *ends: str) -> Text:
+        if (found := self.until(*ends)) is None:
+            raise self.expected(what)
+        return found
+
+    def finish(self) -> None:
+        if self.next:
+            raise self.expected("';'")
+
+    def expected(self, what: str) -> LocatedError:
+        if self.next:
+            return self._words[0].error(f"expected {what}, but found {str(self._words[0])[:40]}")
+        return self._text.error(f"expected {what}, but the statement ends", len(str(self._text)))
+
+
+def spelled_name(name: str) -> str:
+    """A name as it is typed in a definition."""
+    plain = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name.lower() not in _KEYWORDS
+    return name if plain else identifier(name)
 
 
 def suggestion(name: str, known: Iterable[str], cutoff: float = 0.5) -> str:

@@ -87,6 +87,19 @@ def _instances(
     return txn.execute(query.order_by(_RUNS.end.desc()).limit(newest)).all()[::-1]
 
 
+def _of_graphs(name: str) -> Callable[[Home, Registry], Rows]:
+    def rows(_home: Home, registry: Registry) -> Rows:
+        from sqlsched.graphs import history  # late: most queries are of no graph
+
+        found: Rows = getattr(history, name)(registry)
+        return found
+
+    return rows
+
+
+_OF_RUN = """graph_name root_task_name attempt_number:int scheduled_time:time scheduled_from
+             window_start:time window_end:time graph_run_group_id run_id:int graph_version:int"""
+
 TABLES = {
     "stores": SystemTable(
         """name kind files:int rows:int bytes:int first_time:time last_time:time
@@ -107,6 +120,35 @@ TABLES = {
            created_at:time started_at:time ended_at:time attempts:int rows_written:int error
            version:int late_rows:int repaired_rows:int""",
         lambda _home, registry: _instances(registry.txn),
+    ),
+    "procedures": SystemTable(
+        "name parameters returns language created_at:time comment query properties",
+        _of_graphs("procedures"),
+    ),
+    "tasks": SystemTable(
+        """name state graph_name predecessors condition schedule created_at:time comment query
+           properties""",
+        _of_graphs("tasks"),
+    ),
+    "task_graphs": SystemTable(
+        """name state root finalizer schedule window overlap_policy tasks:int version:int
+           has_pending_changes:bool committed_at:time created_at:time comment properties""",
+        _of_graphs("task_graphs"),
+    ),
+    "task_history": SystemTable(
+        f"""name state return_value error_message skip_reason rows_written:int
+            query_start_time:time completed_time:time {_OF_RUN}""",
+        _of_graphs("task_history"),
+    ),
+    "graph_runs": SystemTable(
+        f"""{_OF_RUN} state first_error_message query_start_time:time completed_time:time
+            config_override""",
+        _of_graphs("graph_runs"),
+    ),
+    "graph_changes": SystemTable(
+        """graph_name version:int changed_at:time action kind name definition_before
+           definition_after""",
+        _of_graphs("graph_changes"),
     ),
 }
 

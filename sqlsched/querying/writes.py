@@ -1,214 +1,131 @@
-"""INSERT, UPDATE and DELETE. Each counts as new data, so the windows it touches are repaired."""
+"""INSERT, UPDATE, DELETE and MERGE. Each counts as new data, so what it touches is repaired."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from sqlsched.compiler import ranges, tree
+from sqlsched.compiler import tree
 from sqlsched.compiler.tree import Node
-from sqlsched.definitions import Registry
-from sqlsched.home import Home
-from sqlsched.language.text import Text, suggestion
-from sqlsched.querying.snapshot import Parameters, opened, plan_reads, querying
-from stores import columns, files, leases, read
-from stores.columns import ORIGIN, TIME, WRITE, Columns
-from stores.commit import Change, commit
+from sqlsched.language.merges import Merge, parse_merge
+from sqlsched.language.text import LocatedError, Text
+from sqlsched.querying import filters
+from sqlsched.querying.inserting import Insert, insert_rows, plan_insert
+from sqlsched.querying.modifying import Action, Modification, modify, plan_modification
+from sqlsched.querying.session import Session
+from sqlsched.reports import counted
 from stores.database import Database
-from stores.errors import Conflict, Error, QueryError
-from stores.files import DataFile
-from stores.leases import Lease
-from stores.quoting import identifier
-from stores.spans import ALL_TIME, Spans
-from stores.store import Store
-from stores.write import Writer, histogram, staged
+from stores.errors import BindError, Error, QueryError
 
-MAX_CONFLICTS = 50
 # DuckDB gives the tree of a data change only when it stands in a WITH clause.
 _WRAPPER = "WITH change AS ("
 _UNSUPPORTED = {
     "returning_list": "RETURNING",
     "on_conflict_info": "ON CONFLICT",
     "default_values": "DEFAULT VALUES",
-    "using_clauses": "USING",
 }
 
 
-def write(home: Home, text: Text, parameters: Parameters) -> str:
-    """Carry out a statement, and say what it did."""
-    with _blamed(text):
-        with home.database() as database:
-            wrapped = tree.parse(database, f"{_WRAPPER}{text}\n) SELECT 1")
-        change = wrapped["cte_map"]["map"][0]["value"]["query_node"]
-        refused = [word for key, word in _UNSUPPORTED.items() if change.get(key)]
-        if refused or change.get("set_info", {}).get("from_table") or change.get("from_table"):
-            raise Error(f"{next(iter(refused), 'FROM')} is not supported here; use a subquery")
-        tree.move(change, -len(_WRAPPER))
-    with text.blamed():
-        if change["type"] == "INSERT_QUERY_NODE":
-            return _insert(home, text, change, parameters)
-        return _modify(home, change, parameters)
-
-
-@contextmanager
-def _blamed(text: Text) -> Iterator[None]:
-    with text.blamed():
-        try:
-            yield
-        except QueryError as error:
-            raise QueryError(str(error), (error.position or 0) - len(_WRAPPER)) from error
-
-
-def _target(registry: Registry, path: Sequence[str]) -> Store:
-    definition = registry.require(".".join(path), "logstore", "table")
-    definition.refuse_if_owned()
-    if definition.properties.get("LOCATION"):
-        raise Error(f"{definition} reads your own files, which sqlsched never changes")
-    return registry.stores[definition.key]
-
-
-def _insert(home: Home, text: Text, change: Node, parameters: Parameters) -> str:
-    with home.catalog.read() as txn:
-        target = _target(Registry(txn), change["qualified_name"]["path"])
-    root = change["select_statement"]["node"]
-    with querying(home, text, parameters, root) as (database, sql, lease):
-        result = database.describe(sql)
-        names = _inserted_names(target, change, [name for name, _ in result])
-        items = [
-            f"{_fitted(target, name, f'#{place}', type_)} AS {identifier(name)}"
-            for place, (name, (_, type_)) in enumerate(zip(names, result, strict=True), 1)
-        ]
-        added = Writer(database, target, lease.write).append(
-            f"SELECT {', '.join(items)} FROM ({sql})"
-        )
-        with home.catalog.write() as txn:
-            commit(txn, lease, [added], "insert", home.clock.now())
-    return f"inserted {sum(new.file.rows for new in added.add):,} rows into {target.name}"
-
-
-def _inserted_names(target: Store, change: Node, result: list[str]) -> list[str]:
-    undeclared = target.timed and target.declared == (TIME,)
-    by_name = change["column_order"] == "INSERT_BY_NAME" or (undeclared and TIME in result)
-    names: list[str] = change["columns"] or (result if by_name else list(target.columns))
-    if len(names) != len(result):
-        raise Error(
-            f"{len(result)} values are given for {len(names)} columns ({', '.join(names)}); "
-            f"name the columns, as in INSERT INTO {target.name} (a, b) ..."
-        )
-    if len(set(map(columns.fold, names))) < len(names):
-        raise Error("a column is named twice")
-    if not target.timed:
-        return [_column(target, name) for name in names]
-    return names
-
-
-def _column(target: Store, name: str) -> str:
-    if found := columns.find(target.columns, name):
-        return found
-    raise Error(f"{target.name} has no column {name}{suggestion(name, target.columns)}")
-
-
-def _fitted(target: Store, name: str, value: str, type_: str) -> str:
-    """A value for a column, cast if the column cannot widen to take it."""
-    existing = target.columns.get(columns.find(target.columns, name) or "", type_)
-    return value if columns.widen(existing, type_) else f"CAST({value} AS {existing})"
-
-
 @dataclass(frozen=True)
-class _Modification:
-    target: Store
-    alias: str
-    condition: str
-    assignments: dict[str, str]  # none for a DELETE
-
-    def rows(self, database: Database, file: DataFile) -> str:
-        every_column = {**self.target.columns, **ORIGIN}
-        return f"({read.select_files(database.storage, [file], every_column)}) AS {self.alias}"
+class Write:
+    modification: Modification | None
+    inserts: Sequence[Insert] = ()
 
 
-def _modify(home: Home, change: Node, parameters: Parameters) -> str:
-    """Rewrite the files that hold matching rows. After a conflict, only new files are read."""
-    done: dict[int, tuple[Change | None, int]] = {}
-    with leases.holding(home.catalog, home.clock.now()) as lease:
-        for _ in range(MAX_CONFLICTS):
-            live = _modify_files(home, tree.copy(change), parameters, lease, done)
-            changes = [found for file in live if (found := done[file.id][0])]
-            try:
-                with home.catalog.write() as txn:
-                    commit(txn, lease, changes, "update", home.clock.now())
-            except Conflict:
-                continue
-            verb = "updated" if "set_info" in change else "deleted"
-            return f"{verb} {sum(done[file.id][1] for file in live):,} rows"
-    raise Error("other writers keep changing the same rows; try again later")
+def write(session: Session, sql: str) -> str:
+    """Carry out a statement, and say what it did."""
+    plan = session.compiled(sql, partial(_plan, session, sql))
+    with session.executing():
+        # All of a MERGE reads the target as it was before the statement.
+        staged = [(each, session.stage(session.over(each.plan, each.sql))) for each in plan.inserts]
+        counts = modify(session, plan.modification) if plan.modification else {}
+        for insert, table in staged:
+            counts["inserted"] = counts.get("inserted", 0) + insert_rows(session, insert, table)
+    session.rows_written += sum(counts.values())
+    said = ", ".join(f"{verb} {counted(count, 'row')}" for verb, count in counts.items())
+    return f"{said} into {plan.inserts[0].target.name}" if plan.inserts else said
 
 
-def _modify_files(
-    home: Home,
-    change: Node,
-    parameters: Parameters,
-    lease: Lease,
-    done: dict[int, tuple[Change | None, int]],
-) -> list[DataFile]:
-    table, sets = change["table"], change.get("set_info", {})
-    alias = table["alias"] or table["table_name"]
-    with home.database() as database, home.catalog.read() as txn:
-        registry = Registry(txn)
-        target = _target(registry, table["qualified_name"]["path"])
-        condition = (sets or change)["condition"] or tree.expression(database, "true")
-        values = sets.get("expressions", [])
-        root = tree.parse(database, "SELECT 1") | {"select_list": [condition, *values]}
-        reads = plan_reads(home, registry, database, root, parameters)
-        span = ranges.filter_span(database, condition, alias) if target.timed else ALL_TIME
-        rows = files.slice_of(txn, target, None if span == ALL_TIME else Spans([span]))
-        texts = [tree.render_expression(database, item) for item in root["select_list"]]
-    assigned = (_column(target, name) for name in sets.get("columns", []))
-    plan = _Modification(
-        target, identifier(alias), texts[0], dict(zip(assigned, texts[1:], strict=True))
-    )
-    with opened(home, reads, parameters, rows) as database:
-        try:
-            nothing = f"({read.nothing(target.columns)}) AS {plan.alias}"
-            result = database.describe(f"SELECT {', '.join(texts)} FROM {nothing}")
-            merged = _widened(
-                target, dict(zip(plan.assignments, (t for _, t in result[1:]), strict=True))
-            )
-            for count, file in enumerate(rows.files, 1):
-                if file.id not in done:
-                    done[file.id] = _modify_file(database, plan, merged, file, lease)
-                home.observer.progress(f"files of {target.name}", count, len(rows.files))
-        except QueryError as error:  # its position is in generated SQL
-            raise type(error)(str(error)) from error
-    return rows.files
+def _plan(session: Session, sql: str) -> Write:
+    if str(next(Text.whole(sql).words())).upper() == "MERGE":
+        return _plan_merge(session, sql)
+    change = _parsed(session.database, _WRAPPER, sql, "\n) SELECT 1")
+    change = change["cte_map"]["map"][0]["value"]["query_node"]
+    if refused := [word for key, word in _UNSUPPORTED.items() if change.get(key)]:
+        raise Error(f"{refused[0]} is not supported here; use MERGE or a subquery")
+    if change["type"] == "INSERT_QUERY_NODE":
+        name, root = ".".join(change["qualified_name"]["path"]), change["select_statement"]["node"]
+        by_name = change["column_order"] == "INSERT_BY_NAME"
+        return Write(None, [plan_insert(session, name, root, change["columns"], by_name)])
+    table, sets = change["table"], change.get("set_info")
+    sources = change.get("using_clauses") or list(filter(None, [change.get("from_table")]))
+    true = tree.expression(session.database, "true")
+    values = dict(zip(sets["columns"], sets["expressions"], strict=True)) if sets else None
+    name, alias = ".".join(table["qualified_name"]["path"]), table["alias"] or table["table_name"]
+    condition, actions = (sets or change)["condition"] or tree.copy(true), [Action(true, values)]
+    return Write(plan_modification(session, name, alias, sources, condition, actions))
 
 
-def _widened(target: Store, assigned: Columns) -> Columns:
-    fitting = {name: t for name, t in assigned.items() if columns.widen(target.columns[name], t)}
-    return columns.merge(target.columns, fitting, target.declared)
+def _parsed(database: Database, before: str, sql: str, after: str, offset: int = 0) -> Node:
+    """The tree of a query around some text, with positions counted from the statement's start."""
+    try:
+        root = tree.parse(database, before + filters.unwrapped(sql) + after)
+    except QueryError as error:
+        raise QueryError(str(error), (error.position or 0) - len(before) + offset) from error
+    tree.move(root, offset - len(before))
+    for node in (node for node in tree.walk(root) if node.get("query_location", 0) < 0):
+        node["query_location"] = 0  # a part of `before`
+    return root
 
 
-def _modify_file(
-    database: Database, plan: _Modification, merged: Columns, file: DataFile, lease: Lease
-) -> tuple[Change | None, int]:
-    rows = plan.rows(database, file)
-    if not database.run(f"SELECT 1 FROM {rows} WHERE {plan.condition} LIMIT 1"):
-        return None, 0
-    with staged(database, f"SELECT *, ({plan.condition}) IS TRUE AS __hit FROM {rows}") as before:
-        [(count,)] = database.run(f"SELECT count(*) FROM {before} WHERE __hit")
-        items = ", ".join(
-            columns.projection({**merged, **ORIGIN}, {**plan.target.columns, **ORIGIN})
+def _plan_merge(session: Session, sql: str) -> Write:
+    def parsed(before: str, part: Text, after: str) -> Node:
+        offset = len(sql[: part.start].encode())
+        return _parsed(session.database, before, str(part), after, offset)
+
+    def expression(part: Text | None) -> Node:
+        found: Node = parsed("SELECT (", part or Text.whole("true"), "\n)")["select_list"][0]
+        return found
+
+    merge = _parse_merge(sql)
+    actions = [
+        Action(
+            expression(each.condition),
+            dict(zip(each.columns, map(expression, each.values), strict=True))
+            if each.action != "DELETE"
+            else None,
+            is_matched=each.rows == "matched",
         )
-        after = f"SELECT {items}, __hit FROM {before} WHERE NOT __hit"
-        if plan.assignments:
-            values = {**plan.assignments, WRITE: str(lease.write)}
-            updated = (
-                f"CAST({values.get(name, identifier(name))} AS {type_})"
-                for name, type_ in {**merged, **ORIGIN}.items()
-            )
-            after += f""" UNION ALL SELECT {", ".join(updated)}, true
-                          FROM {before} AS {plan.alias} WHERE __hit"""
-        with staged(database, after) as table:
-            writer = Writer(database, plan.target, lease.write, file.producer)
-            added = writer.write_files(f"SELECT * FROM {table}", merged)
-            hit = " UNION ALL ".join(f"SELECT {TIME} FROM {t} WHERE __hit" for t in (before, table))
-            touched = [histogram(database, hit)] if plan.target.timed else []
-    return Change(plan.target, added, [file], merged, touched), count
+        for each in merge.branches
+        if each.rows != "only in source"
+    ]
+    source = parsed("SELECT 1 FROM ", merge.source, "")["from_table"]
+    names = merge.target.unquoted, merge.alias.unquoted
+    modification = plan_modification(
+        session, *names, [source], expression(merge.condition), actions
+    )
+    return Write(modification, _plan_merged_inserts(session, merge, parsed))
+
+
+def _parse_merge(sql: str) -> Merge:
+    """Its errors count from the statement's start, as those of DuckDB's parser do."""
+    try:
+        return parse_merge(Text.whole(sql))
+    except LocatedError as error:
+        raise BindError(error.cause, len(sql[: error.offset].encode())) from None
+
+
+def _plan_merged_inserts(
+    session: Session, merge: Merge, parsed: Callable[[str, Text, str], Node]
+) -> list[Insert]:
+    matches = f"SELECT 1 FROM {merge.target} AS {merge.alias} WHERE {merge.condition}\n"
+    left = f"FROM {merge.source}\n WHERE NOT EXISTS ({matches})"
+    inserts = []
+    for branch in (each for each in merge.branches if each.rows == "only in source"):
+        condition = f"({branch.condition or 'true'}\n)"
+        if branch.action == "INSERT":
+            values = ", ".join(f"{value}\n" for value in branch.values) or "*"
+            root = parsed(f"SELECT {values} {left} AND {condition}", merge.target.part(0, 0), "")
+            name, names = merge.target.unquoted, branch.columns
+            inserts.append(plan_insert(session, name, root, names, branch.by_name, is_owned=False))
+        left += f" AND {condition} IS NOT TRUE"
+    return inserts

@@ -1,0 +1,1 @@
+"""Tasks, and graphs of them. `flow` has the rules, and `driving` follows them through a run."""

@@ -1,0 +1,254 @@
+"""Taking runs through their graph, under one lease, until every task has ended.
+
+A task that wrote commits at once, together with its state and all earlier ones. The states of
+tasks that wrote nothing wait for that, or for the next moment of rest: after a crash such tasks
+run again, unnoticed.
+"""
+
+import math
+import time
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from graphlib import TopologicalSorter
+
+from sqlalchemy import select
+
+from sqlsched.definitions import Registry
+from sqlsched.graphs import performing, records
+from sqlsched.graphs.flow import CANCELLED, EXECUTING, FAILED, SKIPPED
+from sqlsched.graphs.leash import Leashed
+from sqlsched.graphs.performing import Performance, Stage, TooMany
+from sqlsched.graphs.records import RUNS, GraphRun, TaskRun
+from sqlsched.home import Home
+from sqlsched.jobs.settling import narrowed
+from sqlsched.querying.session import reach_of_all
+from sqlsched.querying.uncommitted import KEEPS_CONFLICTING, MAX_CONFLICTS, Uncommitted
+from stores import leases
+from stores.errors import Conflict, Error, Stopped, StorageError
+
+# Siblings start one after another, as each needs a database, until one takes longer than this.
+PATIENCE_SECONDS = 0.02
+REST_SECONDS = 0.1  # how often states are recorded, and a cancellation is looked for
+MAX_MESSAGE_CHARACTERS = 4_000
+
+
+@dataclass
+class _Turn:
+    """A task at work on some of the runs."""
+
+    task: str
+    runs: Sequence[GraphRun]
+    home: Leashed
+    started_at: float
+    deadline: float
+    stopped_as: tuple[str, str] | None = None  # the state that it ends in, and why
+
+
+class Driver:
+    def __init__(self, home: Home, stage: Stage, runs: Sequence[GraphRun]) -> None:
+        self._home, self._stage, self._runs = home, stage, runs
+        self._by_id = {run.id: run for run in runs}
+        self._order = TopologicalSorter(stage.version.flow.parents)
+        self._ready: deque[str] = deque()
+        self._turns: dict[Future[Performance], _Turn] = {}
+        self._unrecorded: dict[tuple[int, str], TaskRun] = {}
+        self._sizes: dict[str, int] = {}  # of a task's next batch, while a failure is narrowed down
+        self._conflicts: dict[str, int] = {}
+        self._ended = 0
+        self._started = -math.inf
+        self._rested = time.monotonic()
+        self._is_wary = any(run.deaths for run in runs)  # a death must point at its task
+        self._reach = self._find_reach()
+        self.failed_on_storage: set[int] = set()
+
+    def drive(self) -> None:
+        self._order.prepare()
+        with ThreadPoolExecutor(self._home.settings.workers, "sqlsched-task") as pool:
+            try:
+                while self._order.is_active():
+                    self._ready += self._order.get_ready()
+                    self._start_next(pool)
+                    self._collect()
+                    self._watch()
+            finally:
+                while wait(self._turns, 0).not_done:
+                    for turn in self._turns.values():
+                        turn.home.pull()
+                    wait(self._turns, PATIENCE_SECONDS)
+        self._record()
+
+    def _start_next(self, pool: ThreadPoolExecutor) -> None:
+        is_patient = time.monotonic() - self._started < PATIENCE_SECONDS
+        if self._turns and (is_patient or len(self._turns) >= self._home.settings.workers):
+            return
+        footprints = self._stage.footprints
+        busy = [footprints[turn.task] for turn in self._turns.values()]
+        free = (key for key in self._ready if not any(map(footprints[key].collides, busy)))
+        if (key := next(free, None)) is None:
+            return
+        self._ready.remove(key)
+        if runs := self._judge(key)[: self._sizes.get(key)]:
+            self._start(pool, key, runs)
+        else:
+            self._order.done(key)
+            self._ended += 1
+
+    def _judge(self, key: str) -> list[GraphRun]:
+        """Skip the task where the rules say so, and give the runs in which it has yet to run."""
+        flow, name = self._stage.version.flow, self._stage.version.tasks[key].name
+        waiting, skipped = [], []
+        for run in (run for run in self._runs if key not in run.states):
+            if reason := flow.obstacle(key, run.states, run.held, run.cancelled):
+                now = self._home.clock.now()
+                skipped.append(TaskRun(run.id, key, name, SKIPPED, None, now, message=reason))
+            else:
+                waiting.append(run)
+        if skipped and self._stage.producer:
+            self.take_back([self._stage.owner(key, self._by_id[t.run]) for t in skipped], skipped)
+        else:
+            self._note(skipped)
+        return waiting
+
+    def take_back(self, owners: Sequence[int], results: Sequence[TaskRun] = ()) -> None:
+        for _ in range(MAX_CONFLICTS):
+            if self._settle(performing.retract(self._home, self._stage, owners), results):
+                return
+        raise Error(KEEPS_CONFLICTING)
+
+    def _start(self, pool: ThreadPoolExecutor, key: str, runs: Sequence[GraphRun]) -> None:
+        version, now = self._stage.version, self._home.clock.now()
+        task = version.tasks[key]
+        self._note([TaskRun(runs[0].id, key, task.name, EXECUTING, now)])
+        if self._is_wary or self._stage.footprints[key].has_outside_effects:
+            self._record()
+        self._started = time.monotonic()
+        deadline = self._started + self._time_limit(key)[0]
+        turn = _Turn(key, runs, Leashed(self._home), now, deadline)
+        arguments = turn.home, self._stage, task, runs, self._reach
+        self._turns[pool.submit(performing.perform, *arguments)] = turn
+
+    def _time_limit(self, key: str) -> tuple[float, str]:
+        version = self._stage.version
+        units = {"USER_TASK_TIMEOUT_MS": 0.001, "STATEMENT_TIMEOUT_IN_SECONDS": 1}
+        given = {name: version.setting(version.tasks[key], name) for name in units}
+        return min((n * units[name] or math.inf, f"{name} of {n}") for name, n in given.items())
+
+    def _collect(self) -> None:
+        for future in wait(self._turns, PATIENCE_SECONDS, FIRST_COMPLETED).done:
+            turn = self._turns.pop(future)
+            try:
+                self._succeed(turn, future.result())
+            except Conflict:
+                self._conflict(turn)
+            except TooMany as error:
+                self._sizes[turn.task] = error.size
+            except Error as error:
+                if error is not future.exception() or (
+                    isinstance(error, Stopped) and not turn.stopped_as
+                ):
+                    raise  # the catalog failed, or the process is shutting down
+                self._fail(turn, error)
+            self._ready.appendleft(turn.task)
+
+    def _succeed(self, turn: _Turn, performance: Performance) -> None:
+        self._check_writes(turn, performance)
+        if not self._settle(performance.done, performance.results):
+            raise Conflict("another commit came first")
+        if self._stage.footprints[turn.task].has_outside_effects:
+            self._record()
+        self._conflicts.pop(turn.task, None)
+        if turn.task in self._sizes:
+            self._sizes[turn.task] *= 2
+
+    def _check_writes(self, turn: _Turn, performance: Performance) -> None:
+        """What Python writes is known only now. It must not make its own run stale for ever."""
+        stage, key = self._stage, turn.task
+        if not (stage.producer and stage.version.graph["LATE_DATA"] == "repair"):
+            return
+        written = {d.store.key for d in performance.done.drafts.values() if d.store.timed}
+        earlier = stage.version.flow.ancestors(key) | {key} if written else ()
+        if looped := written & {name for each in earlier for name in stage.footprints[each].reads}:
+            performance.done.discard(self._home.storage)
+            message = f"it writes {min(looped)}, which it or an earlier task reads: that is a cycle"
+            failed = [replace(each, state=FAILED, message=message) for each in performance.results]
+            performance.done, performance.results = Uncommitted(stage.lease.write), failed
+
+    def _conflict(self, turn: _Turn) -> None:
+        self._record()  # which ends the drive, if it was the lease that was lost
+        self._reach = self._find_reach()
+        self._conflicts[turn.task] = self._conflicts.get(turn.task, 0) + 1
+        if self._conflicts[turn.task] >= MAX_CONFLICTS:
+            self._fail(turn, Error(KEEPS_CONFLICTING))
+
+    def _fail(self, turn: _Turn, error: Error) -> None:
+        if len(turn.runs) > 1:
+            self._sizes[turn.task] = narrowed(len(turn.runs))
+            return
+        [run], name = turn.runs, self._stage.version.tasks[turn.task].name
+        state, message = turn.stopped_as or (FAILED, str(error)[:MAX_MESSAGE_CHARACTERS])
+        if isinstance(error, StorageError):
+            self.failed_on_storage.add(run.id)
+        times = turn.started_at, self._home.clock.now()
+        self._note([TaskRun(run.id, turn.task, name, state, *times, message=message)])
+
+    def _watch(self) -> None:
+        now = time.monotonic()
+        if now - self._rested >= REST_SECONDS:
+            self._record()
+            self._look_for_cancellations()
+            total = len(self._stage.version.tasks)
+            if not self._stage.producer:
+                self._home.observer.progress(self._stage.graph.name, self._ended, total)
+        for turn in self._turns.values():
+            if now >= turn.deadline and not turn.stopped_as:
+                turn.stopped_as = FAILED, f"timed out after the {self._time_limit(turn.task)[1]}"
+            if turn.stopped_as:
+                turn.home.pull()
+
+    def _look_for_cancellations(self) -> None:
+        asked = RUNS.c.graph == self._stage.graph.id, records.OPEN, RUNS.c.cancelled
+        with self._home.catalog.read() as txn:
+            ids = self._by_id.keys() & txn.scalars(select(RUNS.c.id).where(*asked)).all()
+        for run in (self._by_id[each] for each in ids if not self._by_id[each].cancelled):
+            run.cancelled = True
+            for turn in self._turns.values():
+                if any(each is run for each in turn.runs):
+                    turn.stopped_as = turn.stopped_as or (CANCELLED, "the run was cancelled")
+
+    def _note(self, results: Sequence[TaskRun]) -> None:
+        for result in results:
+            self._by_id[result.run].note(result)
+            self._unrecorded[result.run, result.key] = result
+
+    def _settle(self, done: Uncommitted, results: Sequence[TaskRun]) -> bool:
+        """End tasks together with what they wrote, unless that conflicts."""
+        if not done.drafts:
+            self._note(results)
+            return True
+        try:
+            self._record(done, results)
+        except Conflict:
+            done.discard(self._home.storage)
+            return False
+        self._home.storage.delete(done.superseded)
+        return True
+
+    def _record(self, done: Uncommitted | None = None, results: Sequence[TaskRun] = ()) -> None:
+        stage, now = self._stage, self._home.clock.now()
+        if tasks := self._unrecorded | {(each.run, each.key): each for each in results}:
+            with self._home.catalog.write() as txn:
+                leases.require(txn, stage.lease)
+                if done:
+                    done.commit(txn, stage.lease, f"task graph {stage.graph.name}", now)
+                records.save_tasks(txn, tasks.values())
+                if self._is_wary and any(task.state != EXECUTING for task in tasks.values()):
+                    records.change(txn, self._runs, deaths=0)
+        self._note(results)
+        self._unrecorded.clear()
+        self._rested = time.monotonic()
+
+    def _find_reach(self) -> set[str]:
+        with self._home.catalog.read() as txn:
+            return reach_of_all(Registry(txn))

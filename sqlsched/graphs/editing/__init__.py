@@ -1,0 +1,1 @@
+"""Defining tasks, procedures and graphs, and committing a graph's staged edits."""

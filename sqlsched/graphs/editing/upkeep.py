@@ -1,0 +1,54 @@
+"""After definitions have changed: bring all that follows from them, for graphs, into line."""
+
+from dataclasses import replace
+
+from sqlsched.definitions import Definition
+from sqlsched.editing.edit import Edit
+from sqlsched.graphs import scheduling, versions
+from sqlsched.graphs.editing import checks
+from sqlsched.graphs.footprints import footprints
+from sqlsched.graphs.structure import Structure
+from sqlsched.graphs.versions import Graph, Version
+
+
+def follow(edit: Edit) -> None:
+    for each in edit.registry.every("task graph"):
+        if version := versions.committed(edit.txn, each):
+            note_uses(edit, each, version)  # a procedure or a view may have changed
+    structure = Structure(edit.registry)
+    checks.of_structure(edit, structure)
+    for graph in versions.every(edit.txn):
+        if definition := graph.definition(edit.registry):
+            _follow_graph(edit, structure, graph, definition)
+
+
+def _follow_graph(edit: Edit, structure: Structure, graph: Graph, definition: Definition) -> None:
+    version = versions.committed(edit.txn, definition)
+    if (
+        definition.kind == "task"
+        and not definition.suspended
+        and structure.is_own_graph(definition)
+    ):
+        version = versions.staged(structure, definition)
+        checks.of_version(version)
+    if version and not (definition.suspended or version.graph["SCHEDULE"] or version.graph["WHEN"]):
+        edit.registry.save(definition := replace(definition, suspended=True))
+        edit.notice(f"suspended {definition}, which no longer has a SCHEDULE or WHEN")
+    due_at = None
+    if version and not (definition.suspended or version.is_windowed):
+        due_at = scheduling.next_due(version, graph.due_at, edit.now)
+    versions.change(edit.txn, graph, due_at=due_at)
+
+
+def note_uses(edit: Edit, definition: Definition, version: Version) -> None:
+    """All that a committed version uses is in use, whatever is staged."""
+    found = footprints(edit.registry, version).values()
+    uses = {
+        "outputs": sorted({key for each in found for key in each.outputs}),
+        "calls": sorted({key for each in found for key in each.calls}),
+        "jobs": sorted({t.context["job"] for t in version.tasks.values() if "job" in t.context}),
+    }
+    reads = {*definition.context.get("when_reads", ()), *(k for each in found for k in each.named)}
+    changed = replace(definition, reads=sorted(reads), context={**definition.context, **uses})
+    if changed != edit.registry.get(definition.space, definition.key):
+        edit.registry.save(changed)

@@ -1,0 +1,118 @@
+"""EXECUTE and CANCEL: record what the user asks for, then let the loop do it."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+
+from sqlsched import loop
+from sqlsched.agenda import Errand
+from sqlsched.definitions import Definition, Registry
+from sqlsched.graphs import records, scheduling, versions
+from sqlsched.graphs.editing import checks
+from sqlsched.graphs.flow import CANCELLED, FAILED
+from sqlsched.graphs.records import BY_HAND, MANUAL_RETRY, RUNS, GraphRun
+from sqlsched.graphs.structure import Structure
+from sqlsched.graphs.versions import Graph
+from sqlsched.home import Home
+from sqlsched.language import task_properties
+from sqlsched.language.statements import Cancel, Execute
+from sqlsched.reports import Report, counted
+from stores import commit
+from stores.errors import Error
+
+
+class RunFailed(Error):
+    """The run that EXECUTE waited for ended FAILED or CANCELLED."""
+
+
+def require_graph(registry: Registry, name: str, *kinds: str) -> Definition:
+    """A graph object, or a task that is a graph of its own."""
+    if not set(kinds) <= {"task", "task graph"}:
+        raise Error(f"a {kinds[0]} has no runs to start or cancel; use `sqlsched run`")
+    definition = registry.require(name, *kinds)
+    if definition.kind == "task" and not (structure := Structure(registry)).is_own_graph(
+        definition
+    ):
+        owner = structure.graph_of.get(definition.key, "a graph")
+        raise Error(f"{definition} runs only as a part of {owner}; name that")
+    return definition
+
+
+def execute(home: Home, statement: Execute) -> None:
+    config = {}
+    if statement.config:
+        with statement.config.blamed():
+            config = json.loads(task_properties.config(statement.config.unquoted))
+    with statement.name.blamed(), home.catalog.write() as txn:
+        registry, now = Registry(txn), home.clock.now()
+        definition = require_graph(registry, statement.name.unquoted, statement.kind)
+        graph, held = versions.ensure(txn, definition), records.held_now(registry)
+        if statement.retry:
+            last = _to_retry(registry, graph, statement)
+            version = versions.load(txn, graph.id, last.version)
+            run = records.next_attempt(last, version, held, MANUAL_RETRY, now)
+        else:
+            version = versions.for_new_run(registry, graph, definition, now)
+            checks.of_version(version)
+            run = records.first_attempt(graph, version, held, BY_HAND, now, now)
+            run.config = config
+        records.add(txn, [run])
+        commit.next_number(txn)  # which tells a daemon
+    [last] = _finish(home, graph, [run])
+    outcome = records.ended(graph, last)
+    if not outcome.ok:
+        raise RunFailed(str(outcome))
+    home.observer.notice(str(outcome))
+
+
+def _to_retry(registry: Registry, graph: Graph, statement: Execute) -> GraphRun:
+    conditions = [RUNS.c.graph == graph.id]
+    if statement.group_id:
+        conditions.append(RUNS.c.group_id == statement.group_id.unquoted)
+    last = records.newest(registry.txn, *conditions)
+    if last is None:
+        which = f" with the group id {statement.group_id}" if statement.group_id else ""
+        raise Error(f"{graph.name} has no run{which} to retry; system.graph_runs lists them")
+    if last.state not in (FAILED, CANCELLED):
+        raise Error(
+            f"that run is {last.state}; only one that is FAILED or CANCELLED can be retried"
+        )
+    return last
+
+
+def cancel(home: Home, statement: Cancel) -> None:
+    name = statement.name.unquoted
+    with statement.name.blamed():
+        with home.catalog.read() as txn:
+            registry = Registry(txn)
+            if statement.if_exists and name.lower() not in (d.key for d in registry.every()):
+                return
+        group = statement.group_id.unquoted if statement.group_id else None
+        count = cancel_runs(home, name, [statement.kind], group)
+    home.observer.notice(f"{name}: {counted(count, 'run')} cancelled")
+
+
+def cancel_runs(home: Home, name: str, kinds: Sequence[str], group_id: str | None) -> int:
+    """Cancel a graph's unfinished runs, wait until they have ended, and say how many they were."""
+    with home.catalog.write() as txn:
+        graph = versions.ensure(txn, require_graph(Registry(txn), name, *kinds))
+        unfinished = records.find(txn, RUNS.c.graph == graph.id, records.OPEN)
+        runs = [run for run in unfinished if group_id in (None, run.group_id)]
+        records.change(txn, runs, cancelled=True)
+    _finish(home, graph, runs)
+    return len(runs)
+
+
+def _finish(home: Home, graph: Graph, runs: Sequence[GraphRun]) -> list[GraphRun]:
+    """See runs to their end, here or in another process, and give the last attempt of each."""
+    groups = {run.group_id for run in runs}
+    report = loop.drain(
+        home, Errand(home, partial(scheduling.toward, home, graph.id, groups)), Report()
+    )
+    if report.errors:
+        raise Error("\n".join(report.errors))
+    with home.catalog.read() as txn:
+        found = (
+            records.newest(txn, RUNS.c.graph == graph.id, RUNS.c.group_id == g) for g in groups
+        )
+        return [run for run in found if run]

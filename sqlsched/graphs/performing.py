@@ -1,0 +1,134 @@
+"""One task, for one run or for several windows: its WHEN, then its body. Nothing is committed."""
+
+import time
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from sqlsched.definitions import Definition
+from sqlsched.engines.orders import Instance
+from sqlsched.graphs import exports
+from sqlsched.graphs.bodies import Interpreter, in_short, steps_of
+from sqlsched.graphs.flow import SKIPPED, SUCCEEDED
+from sqlsched.graphs.footprints import Footprint
+from sqlsched.graphs.functions import Standpoint
+from sqlsched.graphs.records import GraphRun, TaskRun
+from sqlsched.graphs.versions import Graph, Version
+from sqlsched.home import Home
+from sqlsched.language.text import Text
+from sqlsched.querying.session import Session
+from sqlsched.querying.snapshot import Occasion
+from sqlsched.querying.uncommitted import Uncommitted
+from stores import commit
+from stores.errors import Conflict, Error, Stopped
+from stores.leases import Lease
+from stores.spans import Spans
+
+# Several windows share a commit, which is handed in after this long, or this many.
+MAX_SECONDS = 2
+MAX_WINDOWS = 200
+_WINDOW_BITS = 32
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What all the tasks of some runs share."""
+
+    graph: Graph
+    version: Version
+    lease: Lease
+    footprints: Mapping[str, Footprint]
+    last_success: GraphRun | None
+    producer: int | None = None  # the ledger, if the runs are windows
+
+    def owner(self, task: str, run: GraphRun) -> int:
+        """The number that marks the rows which a task inserts for a window."""
+        if run.instance is None or self.producer is None:
+            return 0
+        return self.graph.slots.index(task) << _WINDOW_BITS | run.instance
+
+
+@dataclass
+class Performance:
+    """Runs that have no result were not reached."""
+
+    done: Uncommitted
+    results: list[TaskRun] = field(default_factory=list)
+
+
+class TooMany(Error):
+    """A later one of several windows failed. Those before it must run again, without it."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+
+def perform(
+    home: Home, stage: Stage, task: Definition, runs: Sequence[GraphRun], reach: Collection[str]
+) -> Performance:
+    performance = Performance(Uncommitted(stage.lease.write))
+    windows = Spans((run.start or 0, run.end or 0) for run in runs) if stage.producer else None
+    zone, source = stage.version.setting(task, "TIMEZONE"), task["SOURCE"]
+    occasion = Occasion(zone, source and source.lower(), windows)
+    read_commit = _last_commit(home) if windows else None
+    deadline, exported = time.monotonic() + MAX_SECONDS, list[exports.Exported]()
+    try:
+        with home.database(reach) as database:
+            session = Session(home, database, performance.done, occasion, producer=stage.producer)
+            with session.opened():
+                # Alone, it may read a table that it writes, and must not find its old rows there.
+                if windows and len(runs) == 1:
+                    session.retract([stage.owner(task.key, runs[0])])
+                for count, run in enumerate(runs[:MAX_WINDOWS]):
+                    try:
+                        result = _once(Interpreter(session, exported=exported), stage, task, run)
+                    except (Conflict, Stopped):
+                        raise
+                    except Error as error:
+                        raise (
+                            TooMany(count or 1) if len(runs) > 1 else in_short(error, task)
+                        ) from error
+                    performance.results.append(replace(result, read_commit=read_commit))
+                    if time.monotonic() > deadline:
+                        break
+                if windows and len(runs) > 1:
+                    reached = runs[: len(performance.results)]
+                    session.retract([stage.owner(task.key, run) for run in reached])
+                session.flush()
+                exports.publish(exported)
+    finally:
+        exports.discard(exported)
+    return performance
+
+
+def _once(interpreter: Interpreter, stage: Stage, task: Definition, run: GraphRun) -> TaskRun:
+    session, version, clock = interpreter.session, stage.version, interpreter.session.home.clock
+    owner = stage.owner(task.key, run)
+    session.instance = Instance(owner, int(run.scheduled), run.start or 0, run.end or 0)
+    session.functions = Standpoint(version, stage.graph.name, run, task.key, stage.last_success)
+    session.variables, session.rows_written = {}, 0
+    result = TaskRun(run.id, task.key, task.name, SUCCEEDED, clock.now())
+    if not all(interpreter.holds(Text.whole(each)) for each in version.conditions(task)):
+        return replace(result, state=SKIPPED, ended_at=clock.now(), message="its WHEN is false")
+    if job := task.context.get("job"):
+        from sqlsched.requesting import bring_up_to_date
+
+        session.rows_written = bring_up_to_date(session.home, job)
+    else:
+        interpreter.run(steps_of(task.query or ""), task.writes)
+    value, rows = interpreter.return_value, session.rows_written
+    return replace(result, ended_at=clock.now(), return_value=value, rows_written=rows)
+
+
+def retract(home: Home, stage: Stage, owners: Sequence[int]) -> Uncommitted:
+    """Take back what tasks inserted for windows in which they no longer run."""
+    done = Uncommitted(stage.lease.write)
+    with home.database() as database:
+        session = Session(home, database, done, producer=stage.producer)
+        with session.opened():
+            session.retract(owners)
+    return done
+
+
+def _last_commit(home: Home) -> int:
+    with home.catalog.read() as txn:
+        return commit.last_number(txn)

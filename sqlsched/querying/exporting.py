@@ -1,0 +1,57 @@
+"""A query's rows as a JSON, CSV or Parquet file, for people and other tools to read."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from stores import columns
+from stores.database import Database
+from stores.quoting import identifier, literal
+
+FORMATS = {
+    "json": {"TIMESTAMPFORMAT": "%Y-%m-%dT%H:%M:%S.%fZ"},
+    "csv": {"HEADER": "true"},
+    "parquet": {"COMPRESSION": "zstd"},
+}
+
+
+def write_draft(database: Database, sql: str, format_: str, options: Mapping[str, str]) -> Path:
+    """Write to the process's scratch folder, as the engine may write only inside the workspace."""
+    draft = Path(database.setup.scratch, f"result-{os.urandom(4).hex()}")
+    given = {"FORMAT": format_, **FORMATS[format_], **options}
+    spelled = ", ".join(f"{name} {literal(value)}" for name, value in given.items())
+    query = formatted(database.describe(sql), sql, format_)
+    database.run(f"COPY ({query}) TO {literal(str(draft))} ({spelled})")
+    return draft
+
+
+def formatted(result: Sequence[tuple[str, str]], sql: str, format_: str) -> str:
+    """The query with each of its `result` columns as that format, or a 'table', shows it."""
+    items = (
+        f"{_value(f'#{place}', type_, format_)} AS {identifier(_name(name, format_))}"
+        for place, (name, type_) in enumerate(result, 1)
+    )
+    return f"SELECT {', '.join(items)} FROM ({sql})"
+
+
+def _value(value: str, type_: str, format_: str) -> str:
+    if format_ == "parquet":
+        return f"CAST({value} AS {columns.stored_type(type_)})"
+    if type_.startswith("TIMESTAMP") and not type_.endswith("]"):
+        in_utc = f"make_timestamp(epoch_us({value}))" if type_ == columns.TIME_TYPE else value
+        text = f"strftime(CASE WHEN isfinite({value}) THEN {in_utc} END, '%Y-%m-%dT%H:%M:%S.%f')"
+        iso = rf"regexp_replace({text}, '\.?0{{6}}$|0+$', '') || 'Z'"
+        return f"coalesce({iso}, CAST({value} AS VARCHAR))"
+    if format_ == "json":
+        is_float = type_ in ("FLOAT", "DOUBLE")  # JSON has no NaN or infinity
+        return f"CASE WHEN isfinite({value}) THEN {value} END" if is_float else value
+    if format_ == "csv" and (type_ == "VARCHAR" or type_.startswith("ENUM")):
+        # A spreadsheet would run a cell that starts like a formula.
+        risky = rf"""regexp_matches({value}, '^[=@+\-\t\r]')
+                     AND NOT regexp_full_match({value}, '[+-][\d.]*')"""
+        return f"CASE WHEN {risky} THEN '''' || {value} ELSE {value} END"
+    return f"CAST({value} AS VARCHAR)" if format_ == "table" else value
+
+
+def _name(name: str, format_: str) -> str:
+    return f"'{name}" if format_ == "csv" and name[0] in "=@+-\t\r" else name

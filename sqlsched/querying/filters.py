@@ -1,0 +1,96 @@
+"""Snowflake's INFORMATION_SCHEMA functions, as filters over the `system.*` tables."""
+
+from typing import NamedTuple
+
+from sqlsched.compiler import tree
+from sqlsched.compiler.tree import Node
+from sqlsched.language.text import Text, suggestion
+from stores.database import Database
+
+DEFAULT_LIMIT = 100
+
+
+class Filter(NamedTuple):
+    rows: str
+    newest_first: str
+    conditions: dict[str, str]  # by argument, whose value each calls by the argument's name
+
+
+def _named(column: str, argument: str) -> dict[str, str]:
+    return {argument: f"lower({column}) = lower({argument})"}
+
+
+def _between(column: str, argument: str) -> dict[str, str]:
+    start, end = f"{argument}_range_start", f"{argument}_range_end"
+    return {start: f"{column} >= {start}", end: f"{column} <= {end}"}
+
+
+_OF_RUN = {
+    **_named("graph_name", "task_graph_name"),
+    "graph_run_group_id": "history.graph_run_group_id = graph_run_group_id",
+    **_between("scheduled_time", "scheduled_time"),
+    "error_only": "(NOT error_only OR state IN ('FAILED', 'CANCELLED'))",
+}
+_OF_GRAPH_RUN = {**_OF_RUN, **_named("history.root_task_name", "root_task_name")}
+_RUN_ORDER = "scheduled_time DESC, run_id DESC"
+
+FILTERS = {
+    "task_history": Filter(
+        "system.task_history AS history WHERE true",
+        f"{_RUN_ORDER}, completed_time DESC NULLS FIRST",
+        {**_OF_RUN, **_named("name", "task_name")},
+    ),
+    "complete_task_graphs": Filter(
+        "system.graph_runs AS history WHERE completed_time IS NOT NULL", _RUN_ORDER, _OF_GRAPH_RUN
+    ),
+    "current_task_graphs": Filter(
+        "system.graph_runs AS history WHERE completed_time IS NULL", _RUN_ORDER, _OF_GRAPH_RUN
+    ),
+    "task_graph_changes": Filter(
+        "system.graph_changes WHERE true",
+        "changed_at DESC, version DESC",
+        {**_named("graph_name", "task_graph_name"), **_between("changed_at", "change_time")},
+    ),
+}
+
+
+def unwrapped(sql: str) -> str:
+    """Without the TABLE( ) around these functions, which DuckDB cannot parse. Positions stay."""
+    words = list(Text.whole(sql).words()) if "information_schema" in sql.lower() else []
+    spelled = [str(word).upper() for word in words]
+    for at, word in enumerate(words):
+        if spelled[at : at + 3] == ["TABLE", "(", "INFORMATION_SCHEMA"]:
+            group = next(Text(sql, words[at + 1].start, len(sql)).outer_words())
+            blank = " " * (group.start + 1 - word.start)
+            sql = f"{sql[: word.start]}{blank}{str(group)[1:-1]} {sql[group.end :]}"
+    return sql
+
+
+def rewrite(database: Database, root: Node) -> None:
+    for table in [node for node in tree.walk(root) if node.get("type") == "TABLE_FUNCTION"]:
+        call = table["function"]
+        *schema, name = (part.lower() for part in call["qualified_name"]["path"])
+        if schema[-1:] == ["information_schema"] and name in FILTERS:
+            kept = {key: table[key] for key in ("alias", "column_name_alias", "sample")}
+            subquery = _subquery(database, name, call)
+            table.clear()
+            table.update(subquery | kept)
+
+
+def _subquery(database: Database, name: str, call: Node) -> Node:
+    chosen, known = FILTERS[name], [*FILTERS[name].conditions, "result_limit"]
+    given = {}
+    for argument in call["arguments"]:
+        key = (argument.get("name") or argument["expression"]["alias"]).lower()
+        if key not in known:
+            hint = suggestion(key, known, 0.7) or f"; it takes {', '.join(known)}"
+            raise tree.refusal(call, f"write each argument of {name} as NAME => value{hint}")
+        given[key] = argument["expression"]
+    conditions = "".join(f" AND {chosen.conditions[key]}" for key in given if key != known[-1])
+    limit = known[-1] if known[-1] in given else DEFAULT_LIMIT
+    query = f"FROM (FROM {chosen.rows}{conditions} ORDER BY {chosen.newest_first} LIMIT {limit})"
+    subquery: Node = tree.parse(database, query)["from_table"]
+    for node in list(tree.walk(subquery)):
+        if (key := tree.column_name(node)) in given:
+            tree.become(node, given[key])
+    return subquery

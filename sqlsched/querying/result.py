@@ -1,0 +1,29 @@
+"""A statement's rows, for Python."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import polars
+    import pyarrow
+
+
+@dataclass(frozen=True)
+class Result:
+    _table: "pyarrow.Table | None"
+
+    def arrow(self) -> "pyarrow.Table":
+        import pyarrow
+
+        return pyarrow.table({}) if self._table is None else self._table
+
+    def polars(self) -> "polars.DataFrame":
+        import polars
+
+        return polars.DataFrame(self.arrow())
+
+    def rows(self) -> list[dict[str, Any]]:
+        return list(self.arrow().to_pylist())
+
+    def __repr__(self) -> str:
+        return repr(self.polars())

@@ -1,0 +1,304 @@
+"""Statements that commit together. Each sees what the earlier ones wrote."""
+
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+from sqlsched.compiler import tree
+from sqlsched.compiler.locate import located
+from sqlsched.compiler.names import Scope
+from sqlsched.compiler.queries import with_relations
+from sqlsched.compiler.tree import Node
+from sqlsched.definitions import Registry
+from sqlsched.engines.duckdb_engine import cut_to
+from sqlsched.engines.orders import Instance
+from sqlsched.home import Home, reach_of
+from sqlsched.language.text import Text
+from sqlsched.querying import snapshot
+from sqlsched.querying.snapshot import TYPED, Occasion, Reads, variable
+from sqlsched.querying.uncommitted import KEEPS_CONFLICTING, MAX_CONFLICTS, Uncommitted
+from stores import columns, files, leases, read
+from stores.columns import INSTANCE, Columns
+from stores.commit import Change
+from stores.database import Database
+from stores.errors import BindError, Conflict, Error, QueryError, ValueFault
+from stores.files import DataFile, Slice
+from stores.quoting import integers, timestamp
+from stores.spans import Spans
+from stores.store import Store
+from stores.write import Writer, staged
+
+T = TypeVar("T")
+# Gives the value of a SYSTEM$ function, named in lower case, for the texts of its arguments.
+Functions: TypeAlias = Callable[[str, Sequence[str | None]], str | bool | None]
+# By file, what an UPDATE or DELETE made of it. After a conflict only new files are read.
+Memo: TypeAlias = dict[str, tuple[Change | None, dict[str, int]]]
+_BOUNDS = {"window_start()": "start", "window_end()": "end", "scheduled_time()": "scheduled"}
+_CONDITIONS = ("system$predecessors_state",)
+
+
+def no_functions(name: str, _arguments: Sequence[str | None]) -> None:
+    raise Error(f"{name.upper()} has a value only in a task")
+
+
+class Call(NamedTuple):
+    function: str
+    arguments: Sequence[tuple[bool, str]]  # whether each is a variable, and its name or text
+
+
+class Plan(NamedTuple):
+    reads: Reads
+    calls: Mapping[str, Call]  # by the variable that stands for each
+
+
+@dataclass
+class Session:
+    home: Home
+    database: Database
+    done: Uncommitted
+    occasion: Occasion = TYPED
+    functions: Functions = no_functions
+    variables: Mapping[str, str] = field(default_factory=dict)  # the database's name for each
+    instance: Instance | None = None  # the run of a task; in a window, its number marks its rows
+    producer: int | None = None
+    rows_written: int = 0
+    memo: Memo | None = None
+    _cleanup: ExitStack = field(default_factory=ExitStack)
+    _inserted: dict[int, list[str]] = field(default_factory=dict)  # by store: not yet in files
+    _compiled: dict[Hashable, Any] = field(default_factory=dict)
+    _assigned: dict[str, object] = field(default_factory=dict)
+    _files_read: dict[str, DataFile] = field(default_factory=dict)
+
+    @contextmanager
+    def opened(self) -> Iterator[None]:
+        """After the block, `done` has all that was written."""
+        self.database.use_zone(self.occasion.zone)
+        try:
+            with self._cleanup:
+                yield
+                self.flush()
+        except BaseException:
+            if self.memo is None:
+                self.done.discard(self.home.storage)
+            raise
+
+    @contextmanager
+    def registry(self) -> Iterator[Registry]:
+        with self.home.catalog.read() as txn:
+            yield Registry(txn)
+
+    def compiled(self, key: Hashable, compile_: Callable[[], T]) -> T:
+        """What serves one window serves the next."""
+        key = key, *self.variables.values()
+        if key not in self._compiled or not self.occasion.windows:
+            self._compiled[key] = compile_()
+        found: T = self._compiled[key]
+        return found
+
+    def query(self, sql: str) -> str:
+        """SQL that runs a user's query now."""
+
+        def compile_() -> tuple[Plan, str]:
+            root = snapshot.parse_query(self.database, sql)
+            return self.plan(root), tree.render(self.database, root)
+
+        return self.over(*self.compiled(sql, compile_))
+
+    def plan(self, root: Node) -> Plan:
+        """Prepare a tree in place."""
+        calls = self._lift_calls(root)
+        self._answer(calls)
+        names = [*self.variables.values(), *calls]
+        if not snapshot.needs_catalog(root):
+            reads = snapshot.plan_no_reads(self.home, self.database, root, names, self.occasion)
+            return Plan(reads, calls)
+        occasion = replace(self.occasion, written=[d.store.key for d in self.done.drafts.values()])
+        with self.registry() as registry:
+            reads = snapshot.plan_reads(self.home, registry, self.database, root, names, occasion)
+        return Plan(reads, calls)
+
+    def over(self, plan: Plan, query: str) -> str:
+        """A query that is made of a planned tree's parts, together with what those read."""
+        self._answer(plan.calls)
+        for name, bound in _BOUNDS.items() if self.occasion.windows else ():
+            if name in query:
+                self._assign(name, timestamp(getattr(self.instance, bound)))
+        relations = {
+            name: read.select(self.home.storage, self.rows(committed))
+            for name, committed in plan.reads.slices.items()
+        }
+        for name, answer in plan.reads.answers.items():
+            self._verify(file for rows in answer.pieces.slices for file in rows.files)
+            relations[name] = answer.sql
+        for name, listing in plan.reads.listings.items():
+            relations[name] = self._cleanup.enter_context(listing.query(self.database))
+        return with_relations(relations, query)
+
+    def rows(self, committed: Slice) -> Slice:
+        """A store's rows as this statement sees them."""
+        self._flush_store(committed.store.id)
+        rows = self.done.seen(committed)
+        if self.occasion.windows and self.instance:
+            rows = cut_to(rows, [self.instance])
+        self._verify(rows.files)
+        return rows
+
+    def _verify(self, needed: Iterable[DataFile]) -> None:
+        unread = [file for file in needed if file.path not in self._files_read]
+        reach = self.database.setup.reach
+        if not all(file.is_own or file.path.startswith(reach) for file in unread):
+            raise Conflict("a LOCATION has gained files in another folder")
+        self.home.storage.verify(unread)
+        self._files_read |= {file.path: file for file in unread}
+
+    def target(self, registry: Registry, name: str) -> Store:
+        """The store that a statement changes."""
+        definition = registry.require(name, "logstore", "table")
+        definition.refuse_if_owned()
+        if definition.properties.get("LOCATION"):
+            raise Error(f"{definition} reads your own files, which sqlsched never changes")
+        return registry.stores[definition.key]
+
+    def stage(self, query: str) -> str:
+        """Run a query into a table that lasts as long as the session."""
+        return self._cleanup.enter_context(staged(self.database, self.evaluated(query)))
+
+    def evaluated(self, query: str) -> str:
+        return query
+
+    def insert(self, store: Store, rows: str, given: Columns, is_owned: bool) -> None:
+        """Add rows that are cheap to reread. Many such make one file."""
+        if reserved := next(filter(None, (columns.find(given, n) for n in columns.ORIGIN)), None):
+            raise QueryError(f"the column name {reserved} is reserved; choose another")
+        self.done.take(Change(store, columns=given))
+        owner = self.instance.number if self.instance and self.producer and is_owned else "NULL"
+        marked = f"SELECT *, {owner}::BIGINT AS {INSTANCE} FROM ({rows})"
+        self._inserted.setdefault(store.id, []).append(marked)
+
+    def retract(self, instances: Collection[int]) -> None:
+        """Remove, from every store, what these instances of the producer inserted earlier."""
+        assert self.producer
+        numbers = Spans((number, number + 1) for number in instances)
+        condition = f"{INSTANCE} IN (SELECT unnest({integers(instances)}))"
+        with self.registry() as registry:
+            owned = [
+                (store, files.owned_by(registry.txn, store, self.producer, numbers))
+                for store in registry.stores.values()
+            ]
+        for store, earlier in (pair for pair in owned if pair[1]):
+            self.home.storage.verify(earlier)
+            writer = self.writer(store, self.producer)
+            self.done.take(writer.replace(earlier, condition, f"({read.nothing(store.columns)})"))
+
+    def writer(self, store: Store, producer: int | None) -> Writer:
+        return Writer(self.database, self.done.store(store), self.done.write, producer)
+
+    def flush(self) -> None:
+        for store_id in list(self._inserted):
+            self._flush_store(store_id)
+
+    def _flush_store(self, store_id: int) -> None:
+        if queries := self._inserted.pop(store_id, None):
+            writer = self.writer(self.done.drafts[store_id].store, self.producer)
+            rows = " UNION ALL BY NAME ".join(queries)
+            self.done.take(writer.append_table(self.stage(rows) if queries[1:] else f"({rows})"))
+
+    @contextmanager
+    def running(self, text: Text) -> Iterator[None]:
+        """Point the errors of a statement at its text."""
+        with text.blamed():
+            try:
+                yield
+            except QueryError as error:
+                if not isinstance(error, BindError | ValueFault):  # it may not name a damaged file
+                    self.home.storage.verify(self._files_read.values(), thorough=True)
+                raise
+
+    @contextmanager
+    def executing(self, sql: str | None = None) -> Iterator[None]:
+        """Run generated SQL, whose positions mean nothing to the user who wrote `sql`."""
+        try:
+            yield
+        except QueryError as error:
+            if sql is None or not isinstance(error, BindError):
+                raise type(error)(str(error)) from error
+            with self.registry() as registry:
+                scope = Scope(registry.stores, registry.views(), log=self.occasion.log)
+            raise located(self.database, error, sql, scope) from error
+
+    def _lift_calls(self, root: Node) -> dict[str, Call]:
+        """Turn SYSTEM$ functions into variables, so that their values enter the SQL as data."""
+        calls = {}
+        for node in reversed(list(tree.walk(root))):
+            name = tree.function_name(node)
+            if node.get("class") == "PARAMETER":
+                given = node["identifier"]
+                node["identifier"] = self.variables.get(given.lower(), given)
+            elif name.startswith("system$") or (name == "scheduled_time" and self.instance):
+                call = Call(name, [_argument(name, each) for each in tree.arguments(node)])
+                calls[key := f"{name}{call.arguments!r}".encode().hex()] = call
+                tree.become(node, tree.expression(self.database, f'$"{key}"'))
+                node["alias"] = node["alias"] or name
+        return calls
+
+    def _answer(self, calls: Mapping[str, Call]) -> None:
+        for key, (name, arguments) in calls.items():
+            if name == "scheduled_time" and self.instance:
+                self._assign(key, timestamp(self.instance.scheduled))
+                continue
+            given = [self.text_of(each) if is_variable else each for is_variable, each in arguments]
+            type_ = "BOOLEAN" if name in _CONDITIONS else "VARCHAR"
+            self._assign(key, f"CAST(? AS {type_})", [self.functions(name, given)])
+
+    def _assign(self, name: str, sql: str, values: list[object] | None = None) -> None:
+        if self._assigned.get(name) != (sql, values):
+            self.database.run(f"SET VARIABLE {variable(name)} = {sql}", values)
+            self._assigned[name] = sql, values
+
+    def text_of(self, name: str) -> str | None:
+        """The value of one of the database's variables."""
+        text: str | None = self.database.run("SELECT getvariable(?)::VARCHAR", [f"${name}"])[0][0]
+        return text
+
+
+def _argument(function: str, node: Node) -> tuple[bool, str]:
+    if node.get("class") == "PARAMETER":
+        return True, node["identifier"]
+    if (text := tree.constant(node)) is None:
+        raise tree.refusal(node, f"an argument of {function.upper()} is a 'text' or a :variable")
+    return False, text
+
+
+def reach_of_all(registry: Registry) -> set[str]:
+    """The folders of every LOCATION: a session cannot know which its later statements read."""
+    located = (registry.stores[each.key] for each in registry.every("logstore") if each["LOCATION"])
+    return reach_of(files.slice_of(registry.txn, store) for store in located)
+
+
+def atomically(
+    home: Home, parameters: snapshot.Parameters, work: Callable[[Session], T], cause: str
+) -> T:
+    """Do what a user has typed, and commit it. After a conflict it is done again."""
+    memo: Memo | None = (
+        {} if cause != "call" else None
+    )  # only a statement that stands alone has one
+    with leases.holding(home.catalog, home.clock.now()) as lease:
+        for _ in range(MAX_CONFLICTS):
+            with home.catalog.read() as txn:
+                reach = reach_of_all(Registry(txn))
+            done = Uncommitted(lease.write)
+            try:
+                with home.database(reach) as database:
+                    snapshot.set_variables(database, parameters)
+                    variables = {name.lower(): name for name in parameters}
+                    session = Session(home, database, done, variables=variables, memo=memo)
+                    with session.opened():
+                        result = work(session)
+                with home.catalog.write() as txn:
+                    done.commit(txn, lease, cause, home.clock.now())
+            except Conflict:
+                continue
+            home.storage.delete(done.superseded)
+            return result
+    raise Error(KEEPS_CONFLICTING)

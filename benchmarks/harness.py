@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import sysconfig
 import time
 import venv
 from collections.abc import Callable, Mapping, Sequence
@@ -67,8 +68,9 @@ def peer(name: str, *requirements: str) -> Path:
 
 
 def compile_bytecode() -> None:
-    for package in ("sqlsched", "stores"):
-        compileall.compile_dir(ROOT / package, quiet=1)
+    """As pip does on installing, which an editable install and some other installers leave out."""
+    for folder in (ROOT / "sqlsched", ROOT / "stores", sysconfig.get_path("purelib")):
+        compileall.compile_dir(folder, quiet=2)
 
 
 @dataclass(frozen=True)

@@ -28,9 +28,13 @@ RECENT = workload.rows(0, workload.ROWS_PER_DAY // 144 - 1)
 FIRST, SECOND = ((workload.START + timedelta(minutes=n)).isoformat() for n in (5, 10))
 
 
+def write_recent(folder: Path) -> None:
+    duckdb.sql(RECENT).write_parquet(str(folder / "recent.parquet"))
+
+
 def own_store(count: int) -> Path:
     def build(path: Path) -> None:
-        duckdb.sql(RECENT).write_parquet(str(recent := path / "recent.parquet"))
+        recent = once("recent", write_recent) / "recent.parquet"
         execute(*sqlsched(path, "ingest", "access", recent, "--time-column", "ts"))
         home = Home(path, Clock(), Observer())
         with leases.holding(home.catalog, home.clock.now()) as lease, home.catalog.write() as txn:
@@ -55,7 +59,7 @@ def older_file(home: Home, store_id: int, model: files.DataFile, age: int) -> fi
 def location(count: int) -> Path:
     def write(folder: Path) -> None:
         workload.write_sparse_files(folder, count - 1, minutes_per_file=1)
-        duckdb.sql(RECENT).write_parquet(str(folder / "recent.parquet"))
+        write_recent(folder)
 
     def define(home: Path) -> None:
         execute(*sqlsched(home, "sql", ours.location(once(f"logs-{count}-files", write))))

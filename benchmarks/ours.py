@@ -27,7 +27,7 @@ def version(*patterns: str) -> str:
     """A digest of source files, so that a saved workspace is rebuilt when its format may change."""
     paths = [
         path
-        for pattern in ("stores/tables.py", "stores/write.py", *patterns)
+        for pattern in ("stores/tables.py", "stores/write.py", "stores/arrow.py", *patterns)
         for path in sorted(ROOT.glob(pattern))
     ]
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()

@@ -37,8 +37,9 @@ SHAPES = {
     ),
     "share-of-total": Shape(
         "SELECT host, sum(bytes) / sum(sum(bytes)) OVER () AS share FROM log GROUP BY host",
-        """SELECT bucket, host, sum(bytes) / sum(sum(bytes)) OVER (PARTITION BY bucket) AS share
-           FROM log GROUP BY bucket, host""",
+        # Without MATERIALIZED, DuckDB scans the rows twice.
+        """WITH sums AS MATERIALIZED (SELECT bucket, host, sum(bytes) AS n FROM log GROUP BY ALL)
+           SELECT bucket, host, n / sum(n) OVER (PARTITION BY bucket) AS share FROM sums""",
     ),
     "by-minute": Shape(
         f"""SELECT date_trunc('minute', __time__) AS __time__, host, status, {TOTALS}

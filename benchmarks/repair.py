@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from operator import methodcaller
 
 import duckdb
 
@@ -24,7 +25,7 @@ def late_rows(days: int) -> str:
 
 def backfilled_then_late(days: int) -> ours.Workspace:
     workspace = ours.Workspace(f"repair-{days}d", ours.ingested(days)).define(ours.job(BASE.job))
-    workspace.do("run")
+    workspace.do("run", "--until", workload.end(days).isoformat())
     duckdb.sql(late_rows(days)).write_parquet(str(late := workspace.folder / "late.parquet"))
     workspace.do("ingest", "access", late, "--time-column", "ts")
     return workspace
@@ -40,7 +41,10 @@ def run(histories: Sequence[int] = (workload.DAYS,)) -> Iterator[Figure]:
             require_equal(BASE.by_hand(every), workspace.result())
 
     calls = {f"Backfill of {workload.DAYS} days": fresh.call(lambda db: db.backfill("j"))}
-    calls |= {f"Repair in {n} days": w.call(lambda db: db.run()) for n, w in workspaces.items()}
+    for days, workspace in workspaces.items():
+        # With `until`, no window of the present falls due.
+        repairing = methodcaller("run", until=workload.end(days))
+        calls[f"Repair in {days} days"] = workspace.call(repairing)
     with ExitStack() as stack:
         timings = race({name: stack.enter_context(call) for name, call in calls.items()}, check, 5)
     (name, backfill), *repairs = ((name, 1000 * each.seconds) for name, each in timings.items())

@@ -4,7 +4,7 @@ import glob
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +63,7 @@ class Database:
             SET python_enable_replacements = false;
             SET errors_as_json = true;
             SET allowed_directories = {literals({*folders, *map(glob.escape, folders)})};
-            SET allowed_configs = ['TimeZone', 'memory_limit'];
+            SET allowed_configs = ['TimeZone', 'memory_limit', 'disabled_optimizers'];
             SET enable_external_access = false;
             SET lock_configuration = true""")
 
@@ -102,17 +102,21 @@ class Database:
         if not self.stopped:
             self.run(sql)
 
-    @contextmanager
-    def limited_to(self, memory: str | None) -> Iterator[None]:
+    def limited_to(self, memory: str | None) -> AbstractContextManager[None]:
         """Spill to disk beyond this much memory, unless the settings give their own limit."""
-        if self.setup.memory_limit or memory is None:
+        return self.setting("memory_limit", None if self.setup.memory_limit else memory)
+
+    @contextmanager
+    def setting(self, name: str, value: str | None) -> Iterator[None]:
+        """Change an option for a block, if a value is given."""
+        if value is None:
             yield
             return
-        self.run(f"SET memory_limit = {literal(memory)}")
+        self.run(f"SET {name} = {literal(value)}")
         try:
             yield
         finally:
-            self.tidy("RESET memory_limit")
+            self.tidy(f"RESET {name}")
 
     def stop(self) -> None:
         """From another thread: stop the running statement, and refuse further ones."""

@@ -18,7 +18,7 @@ from stores.store import Store
 from stores.write import Writer
 
 # A fused batch spills or is split beyond this. One window alone may use the whole machine.
-FUSED_MEMORY = "640MB"
+FUSED_MEMORY = "768MB"
 # An order that goes piece by piece hands in what it has after this long, or this many pieces.
 MAX_SECONDS = 5
 MAX_PIECES = 200
@@ -145,10 +145,12 @@ def _with_time(
     stored = stored_columns(result, destination.timed)
     if not destination.timed:
         return results
-    own = f"{TIME}::TIMESTAMPTZ" if columns.find(dict(result), TIME) else "NULL"
-    items = [f"coalesce({own}, make_timestamptz(__start * 1000000)) AS {TIME}"]
-    items += [identifier(name) for name in stored if name != TIME]
+    own = f"{TIME}::TIMESTAMPTZ" if columns.find(dict(result), TIME) else "NULL::TIMESTAMPTZ"
+    others = ", ".join([*(identifier(name) for name in stored if name != TIME), INSTANCE])
+    if not database.run(f"SELECT 1 FROM ({results}) WHERE {own} IS NULL LIMIT 1"):
+        # The writer reads these rows once for each file, which is quicker without a join.
+        return f"SELECT {own} AS {TIME}, {others} FROM ({results})"
     starts = f"""SELECT unnest({integers(each.number for each in done)}) AS {INSTANCE},
                         unnest({integers(each.start for each in done)}) AS __start"""
-    return f"""SELECT {", ".join(items)}, {INSTANCE}
+    return f"""SELECT coalesce({own}, make_timestamptz(__start * 1000000)) AS {TIME}, {others}
                FROM ({results}) JOIN ({starts}) USING ({INSTANCE})"""

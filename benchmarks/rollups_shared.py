@@ -45,8 +45,9 @@ def twelve() -> Iterator[Figure]:
     shapes = {f"j{number}": each for number, each in enumerate(TWELVE)}
     workspace, folder = defined("twelve", shapes), empty(WORK / "runs" / "twelve-script")
     outputs = {job: literal(str(folder / f"{job}.parquet")) for job in shapes}
+    logs = workload.scan(workload.logs())
     script = ";".join(
-        f"COPY ({each.by_hand(workload.scan(workload.logs()))}) TO {outputs[job]} (COMPRESSION zstd)"
+        f"COPY ({each.by_hand(logs)}) TO {outputs[job]} (COMPRESSION zstd)"
         for job, each in shapes.items()
     )
 

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from sqlsched.algebra import buckets, calls
 from sqlsched.algebra.calls import Call
 from sqlsched.algebra.states import KINDS, ROWS, State, only
-from sqlsched.algebra.summaries import Summary
+from sqlsched.algebra.summaries import BUCKET_START, Summary
 from sqlsched.compiler import tree
 from sqlsched.compiler.fusability import VOLATILE
 from sqlsched.compiler.tree import Node, function_name, refusal
@@ -20,8 +20,6 @@ from stores.database import Database
 from stores.errors import BindError
 from stores.quoting import identifier
 
-# A summary's time. Under another name than `__time__`, no use of it can go unchecked.
-BUCKET_START = "__start__"
 _IGNORE_REPEATS = {"min", "max", "bool_and", "bool_or"}
 # What one row adds to a state of each kind.
 _WEIGHTS = {

@@ -10,6 +10,8 @@ from stores.columns import TIME
 from stores.quoting import identifier
 from stores.spans import EARLIEST
 
+# A summary's time. Under another name than `__time__`, no use of it can go unchecked.
+BUCKET_START = "__start__"
 # MD5 costs more than all the rest, so it is computed once for each value in this many first rows.
 _LOOKUP_ROWS = 300_000
 
@@ -52,6 +54,12 @@ class Summary:
             SELECT {", ".join([*_named(grouped), *items])} FROM ({rows}) {" ".join(joins)}
             WHERE {" AND ".join(self.conditions) or "true"} GROUP BY {_places(grouped)}"""
 
+    def by_time(self, rows: str, step: int) -> str:
+        """`of_rows` by BUCKET_START, the event time rounded down to a length that divides a day."""
+        start = f"make_timestamptz((__slot * {step} + ({EARLIEST})) * 1000000)"
+        summarised = self.of_rows(rows, {"__slot": time_slot(step)})
+        return f"SELECT {start} AS {BUCKET_START}, * EXCLUDE (__slot) FROM ({summarised})"
+
     def of_states(self, rows: str, keys: Mapping[str, str], more: Sequence[str] = ()) -> str:
         """Merge a query's states by the dimensions and `keys`. `more` are further select items."""
         grouped = {**keys, **{name: identifier(name) for name in self.dimensions}}
@@ -78,10 +86,9 @@ class Summary:
             {" ".join(joins)}"""
 
 
-def floored_time(step: int) -> str:
-    """SQL for the event time, rounded down to a number of seconds that divides a day."""
-    micros, origin = step * 1_000_000, EARLIEST * 1_000_000
-    return f"make_timestamptz((epoch_us({TIME}) - ({origin})) // {micros} * {micros} + ({origin}))"
+def time_slot(step: int) -> str:
+    """SQL that numbers event times by a length in seconds, from a midnight before them all."""
+    return f"(epoch_us({TIME}) - ({EARLIEST * 1_000_000})) // {step * 1_000_000}"
 
 
 def _named(expressions: Mapping[str, str]) -> list[str]:

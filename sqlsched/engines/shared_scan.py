@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from math import gcd
 
-from sqlsched.algebra.questions import BUCKET_START, Offer, Question, Rewriter
-from sqlsched.algebra.summaries import Summary, floored_time
+from sqlsched.algebra.questions import Offer, Question, Rewriter
+from sqlsched.algebra.summaries import BUCKET_START, Summary, time_slot
 from sqlsched.compiler import dates, fusability, tree
 from sqlsched.compiler.names import LOG, Scope, point_at, resolve, store_relation
 from sqlsched.engines.duckdb_engine import DuckDBEngine, cut_to
@@ -134,7 +134,7 @@ class SharedScan:
                 step = gcd(*(each.step for each in readers))
                 keys = frozenset(name for each in readers for name in each.question.dimensions)
                 if (step, keys) not in verdicts and len(verdicts) < MAX_SAMPLINGS:
-                    key = ", ".join([floored_time(step), *map(identifier, keys)])
+                    key = ", ".join([time_slot(step), *map(identifier, keys)])
                     counts = f"SELECT count(*), count(DISTINCT hash({key})) FROM {sample}"
                     [(total, groups)] = database.run(counts)
                     verdicts[step, keys] = groups * MIN_REDUCTION <= total
@@ -158,8 +158,7 @@ class SharedScan:
             rewritten[repr(reader.recipe)] = replace(reader.recipe, sql=sql, source=LOG, views={})
             total.add(question)
         rows = read.select(database.storage, self._rows)
-        query = total.summary.of_rows(rows, {BUCKET_START: floored_time(step)})
-        query = f"SELECT {BUCKET_START} AS {TIME}, * FROM ({query})"
+        query = f"SELECT {BUCKET_START} AS {TIME}, * FROM ({total.summary.by_time(rows, step)})"
         shown = dict(database.describe(query))
         store = replace(self._source, key=LOG, columns=shown)
         self._recipes = dict(self._faithful(database, readers, rewritten, Slice(store, [])))

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
+from math import gcd
 
-from sqlsched.algebra.summaries import Summary
+from sqlsched.algebra.summaries import BUCKET_START, Summary, time_slot
 from sqlsched.engines.duckdb_engine import cut_to
-from sqlsched.engines.fusion import Numbering
 from sqlsched.engines.orders import Instance, Recipe
+from sqlsched.timing.durations import DAY
 from stores import read
-from stores.columns import INSTANCE
+from stores.columns import INSTANCE, TIME
 from stores.database import Database
 from stores.files import Slice
+from stores.quoting import identifier, integers
+from stores.spans import EARLIEST
 from stores.write import staged
 
 # The oldest version of the rollup that a row was built by, which tells the columns that it lacks.
@@ -36,10 +39,23 @@ class TierEngine:
 
     def _query(self, instances: Sequence[Instance]) -> str:
         rows = read.select(self._database.storage, cut_to(self._rows, instances))
-        numbering = Numbering.of(instances)
-        numbered = numbering.over_windows(numbering.cut(rows))
-        summary, keys = Summary.load(self._tier["summary"]), {INSTANCE: INSTANCE}
-        if self._tier["merges"]:
-            return summary.of_states(numbered, keys, [f"min({VERSION}) AS {VERSION}"])
-        states = summary.of_rows(numbered, keys)
-        return f"SELECT *, {self._tier['version']} AS {VERSION} FROM ({states})"
+        summary = Summary.load(self._tier["summary"])
+        step = gcd(DAY, *(bound for each in instances for bound in (each.start, each.end)))
+        if not self._tier["merges"]:
+            rows = f"""SELECT *, {self._tier["version"]} AS {VERSION}, {BUCKET_START} AS {TIME}
+                       FROM ({summary.by_time(rows, step)})"""
+        rows = _numbered(rows, instances, step)
+        if self._tier["merges"] or any(each.end - each.start > step for each in instances):
+            return summary.of_states(rows, {INSTANCE: INSTANCE}, [f"min({VERSION}) AS {VERSION}"])
+        names = ", ".join(map(identifier, [INSTANCE, *summary.columns, VERSION]))
+        return f"SELECT {names} FROM ({rows})"
+
+
+def _numbered(rows: str, instances: Sequence[Instance], step: int) -> str:
+    """Rows with the number of their instance. `step` divides every bound."""
+    starts = integers((each.start - EARLIEST) // step for each in instances)
+    ends = integers((each.end - EARLIEST) // step for each in instances)
+    windows = f"""SELECT unnest({starts}) AS __first, unnest({ends}) AS __end,
+                         unnest({integers(each.number for each in instances)}) AS {INSTANCE}"""
+    slots = f"SELECT unnest(range(__first, __end)) AS __part, {INSTANCE} FROM ({windows})"
+    return f"SELECT * FROM ({rows}) JOIN ({slots}) ON {time_slot(step)} = __part"

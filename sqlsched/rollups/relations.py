@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from sqlsched.algebra.questions import BUCKET_START, Question
-from sqlsched.algebra.summaries import floored_time
+from sqlsched.algebra.questions import Question
+from sqlsched.algebra.summaries import BUCKET_START
 from sqlsched.compiler.ranges import Micros
 from sqlsched.rollups.rollup import Rollup
 from sqlsched.timing.grains import Grain
@@ -81,7 +81,7 @@ def _raw_states(storage: Storage, asked: Asked, raw: Slice) -> str:
     within = f"epoch_us({TIME}) >= {asked.span.start} AND epoch_us({TIME}) < {asked.span.end}"
     rows = f"SELECT * FROM ({_exactly(storage, raw)}) WHERE {within}"
     summary = replace(asked.needs.summary, conditions=asked.rollup.summary.conditions)
-    return summary.of_rows(rows, {BUCKET_START: floored_time(step)})
+    return summary.by_time(rows, step)
 
 
 def _exactly(storage: Storage, rows: Slice) -> str:

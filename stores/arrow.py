@@ -16,6 +16,16 @@ from stores.spans import EARLIEST
 from stores.storage import filesystem, reporting
 from stores.write import ROW_GROUP_ROWS, Writer, cuts, layout_of, row_cap
 
+# Chosen by `python -m benchmarks layout`.
+OPTIONS = {
+    "row_group_size": ROW_GROUP_ROWS,
+    "max_rows_per_page": 65_536,
+    "write_page_index": True,
+    "compression": "zstd",
+    "compression_level": 2,
+    "write_batch_size": 8192,
+    "store_schema": False,
+}
 # The types that DuckDB reads back unchanged from Arrow's files.
 _LEAVES = {
     **{"TINYINT": pa.int8(), "SMALLINT": pa.int16(), "INTEGER": pa.int32(), "BIGINT": pa.int64()},
@@ -63,7 +73,7 @@ def append(writer: Writer, table: Any, types: Columns) -> Change:
     added = []
     with writer.new_paths() as new_path:
         for part, histogram in _parts(table, row_cap(writer.producer)):
-            _write(part, f"{writer.database.storage.root}/{(path := new_path())}")
+            write_file(part, f"{writer.database.storage.root}/{(path := new_path())}")
             origins = (tuple(pc.min_max(part[name]).as_py().values()) for name in (WRITE, INSTANCE))
             added.append(writer.sealed(path, layout_of(wanted), len(part), histogram, *origins))
     return Change(writer.store, added, columns=types, touched=[new.histogram for new in added])
@@ -85,7 +95,7 @@ def _parts(table: Any, cap: int) -> Iterator[tuple[Any, Histogram]]:
         yield table[ends[first] : ends[end]], Histogram.of(seconds[first:end], counts[first:end])
 
 
-def _write(table: Any, url: str) -> None:
+def write_file(table: Any, url: str) -> None:
     # Statistics of text cost more than they save. Those of floats leave NaN out, which DuckDB
     # takes to be the greatest number.
     ranged = [
@@ -96,14 +106,10 @@ def _write(table: Any, url: str) -> None:
     parquet.write_table(
         table,
         encoded := pa.BufferOutputStream(),  # a Python file would take the GIL for each page
-        row_group_size=ROW_GROUP_ROWS,
-        max_rows_per_page=ROW_GROUP_ROWS,
-        compression="zstd",
         use_dictionary=[path for path in _leaf_paths(table.schema) if path != TIME],
         column_encoding={TIME: "DELTA_BINARY_PACKED"},
         write_statistics=ranged,
-        write_batch_size=8192,
-        store_schema=False,
+        **OPTIONS,
     )
     with reporting(url), filesystem(url).open(url, "wb") as stream:
         stream.write(encoded.getvalue())

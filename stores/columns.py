@@ -110,12 +110,14 @@ def _widen_fractions(*types: str) -> str:
 @cache
 def stored_type(type_: str) -> str:
     """A type that Parquet keeps without loss, and that casts back to `type_`."""
+    if type_ == "HUGEINT":  # DuckDB would write a DOUBLE
+        return "DECIMAL(38,0)"
+    if type_.lower() in _NATIVE_IN_PARQUET:  # to parse a type, DuckDB opens a second database
+        return type_
     parsed = parse_type(type_)
     if parsed.id in _NESTED:
         stored = {name: stored_type(member) for name, member in members(parsed).items()}
         return nested_type(parsed.id, stored)
-    if parsed.id == "hugeint":  # DuckDB would write a DOUBLE
-        return "DECIMAL(38,0)"
     return type_ if parsed.id in _NATIVE_IN_PARQUET else "VARCHAR"
 
 

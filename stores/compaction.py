@@ -60,7 +60,8 @@ def batches(small: Sequence[DataFile], row_cap: int) -> Iterator[list[DataFile]]
     rows = size = 0
     for file in sorted(chosen, key=lambda file: (file.start, file.id)):
         if rows + file.rows > row_cap or size + file.bytes > MAX_BYTES or len(batch) == MAX_FILES:
-            yield batch
+            if len(batch) > 1:  # to merge one file would make no progress, for ever
+                yield batch
             batch, rows, size = [], 0, 0
         batch.append(file)
         rows, size = rows + file.rows, size + file.bytes

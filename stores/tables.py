@@ -89,12 +89,13 @@ layouts = Table(
     UniqueConstraint("store", "digest"),
 )
 
+# Partial indexes name only SQLite: naming another dialect imports it, which slows every start.
 _LIVE = text("retired_in IS NULL")
 _RETIRED = text("retired_in IS NOT NULL")
 # The files that compaction may merge: those under half of its limits on rows and bytes.
 SMALL_FILE = text(
     "retired_in IS NULL AND checksum IS NOT NULL AND bytes < 32000000"
-    " AND rows < CASE WHEN producer IS NULL THEN 2000000 ELSE 60000 END"
+    " AND rows < CASE WHEN producer IS NULL THEN 1000000 ELSE 20000 END"
 )
 
 files = Table(
@@ -119,19 +120,16 @@ files = Table(
     Column("retired_in", BigInteger),
     Column("retired_at", Double),
     _required("seconds", LargeBinary),
-    Index("files_by_time", "store", "end", "start", sqlite_where=_LIVE, postgresql_where=_LIVE),
-    Index("files_by_size", "store", "rows", sqlite_where=_LIVE, postgresql_where=_LIVE),
+    Index("files_by_time", "store", "end", "start", sqlite_where=_LIVE),
+    Index("files_by_size", "store", "rows", sqlite_where=_LIVE),
     Index(
         "files_small",
         # With every column of its condition, so that SQLite prefers it to the other indexes.
         *("store", "producer", "rows", "bytes", "checksum", "retired_in"),
         sqlite_where=SMALL_FILE,
-        postgresql_where=SMALL_FILE,
     ),
-    Index(
-        "files_by_owner", "producer", "last_instance", sqlite_where=_LIVE, postgresql_where=_LIVE
-    ),
-    Index("files_retired", "retired_in", sqlite_where=_RETIRED, postgresql_where=_RETIRED),
+    Index("files_by_owner", "producer", "last_instance", sqlite_where=_LIVE),
+    Index("files_retired", "retired_in", sqlite_where=_RETIRED),
     sqlite_autoincrement=True,
 )
 
@@ -256,7 +254,6 @@ runs = Table(
         "runs_open",
         *("ledger", "status", "live", "scheduled"),
         sqlite_where=OPEN_RUN,
-        postgresql_where=OPEN_RUN,
     ),
     sqlite_with_rowid=False,
 )

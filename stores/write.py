@@ -19,14 +19,15 @@ from stores.read import select_files
 from stores.spans import EARLIEST, LATEST
 from stores.store import Store
 
-# Chosen by `python -m benchmarks layout`.
-ROW_GROUP_ROWS = 491_520
+# Chosen by `python -m benchmarks layout`. Each row group repeats its dictionaries, so groups are
+# large, and the page index lets a query of one window skip most of one.
+ROW_GROUP_ROWS = 614_400
 PARQUET_OPTIONS = f"""FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2,
-    ROW_GROUP_SIZE {ROW_GROUP_ROWS}, WRITE_BLOOM_FILTER false"""
+    ROW_GROUP_SIZE {ROW_GROUP_ROWS}, WRITE_BLOOM_FILTER false, WRITE_PAGE_INDEX true"""
 # A change to one row rewrites its file, so files stay small enough for that to be quick.
-MAX_FILE_ROWS = 4_000_000
+MAX_FILE_ROWS = 2_000_000
 # A rerun rewrites the file that holds its window, which makes the cap on job output lower.
-MAX_OUTPUT_ROWS = 120_000
+MAX_OUTPUT_ROWS = 40_000
 
 # The second that a row lies in. `//` rounds towards zero, so times are first made positive.
 SECOND = f"(epoch_us({TIME}) - ({EARLIEST * 1_000_000})) // 1000000 + ({EARLIEST})"

@@ -70,7 +70,7 @@ def prefer_time_alias(root: Node) -> None:
     for select in tree.selects(root):
         aliased = [item for item in select["select_list"] if item["alias"].lower() == TIME]
         keys = list(select["group_expressions"])
-        if keys or select["aggregate_handling"] == "FORCE_AGGREGATES":
+        if tree.is_grouped(select):
             for node in tree.walk([select["select_list"], select.get("qualify")]):
                 if node.get("class") == "WINDOW":
                     keys += [*node["partitions"], *(each["expression"] for each in node["orders"])]
@@ -105,15 +105,15 @@ def rewrite_buckets(database: Database, root: Node, zone: str) -> None:
 
 def _truncation(part: str, zone: str) -> str | None:
     unit = UNITS.get(part.lower())
-    if unit in ("s", "m") or (zone == "UTC" and unit in ("h", "d", "w")):
-        return _floor(SECONDS[unit], 0)
+    if unit in ("s", "m") or zone == "UTC":
+        return _in_utc("date_trunc")
     if unit == "h" and (offset := _offset_within_hour(zone)) is not None:
         return _floor(HOUR, offset)
     if unit == "h":
         local = "epoch_us(CAST(CAST(x AS TIMESTAMPTZ) AS TIMESTAMP))"
         past = f"({local} + {_LONG_AGO * _MICROS}) % {HOUR * _MICROS}"
         return f"make_timestamptz(epoch_us(x) - {past})"
-    return _in_utc("date_trunc") if zone == "UTC" else None
+    return None
 
 
 def _bucket(width: int | None, zone: str) -> str:

@@ -9,6 +9,8 @@ from stores.database import Database
 from stores.store import Store
 
 WINDOW_NUMBER = "__window_number"
+FIRST_NUMBER = "first_window_number"
+_PLACE = f"{WINDOW_NUMBER} - getvariable('{FIRST_NUMBER}') + 1"
 
 
 @dataclass(frozen=True)
@@ -16,9 +18,10 @@ class WindowQuery:
     """A job's query. It reads each bound of its window from the variable of that name."""
 
     plain: str
-    fused: str  # here each variable is a list, by WINDOW_NUMBER
+    fused: str  # here each variable is a list, by WINDOW_NUMBER from the variable FIRST_NUMBER
     obstacle: str | None  # why `fused` must not be used
     stores: Mapping[str, Store]
+    windows_over_groups: bool  # whether a window function reads the result of a GROUP BY
 
 
 def prepare(database: Database, root: tree.Node, scope: Scope, zone: str = "UTC") -> Resolved:
@@ -40,9 +43,17 @@ def compile_window_query(database: Database, sql: str, scope: Scope, zone: str) 
 
     return WindowQuery(
         plain=render(lambda name: f"getvariable('{name}')"),
-        fused=render(lambda name: f"getvariable('{name}')[{WINDOW_NUMBER} + 1]"),
+        fused=render(lambda name: f"getvariable('{name}')[{_PLACE}]"),
         obstacle=fusability.obstacle(resolved.tree),
         stores=resolved.stores,
+        windows_over_groups=any(map(_windows_over_groups, tree.selects(resolved.tree))),
+    )
+
+
+def _windows_over_groups(select: tree.Node) -> bool:
+    own = tree.walk([select["select_list"], select.get("qualify")])
+    return any(node.get("class") == "WINDOW" for node in own) and any(
+        map(tree.is_grouped, tree.selects(select))
     )
 
 

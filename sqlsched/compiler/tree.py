@@ -101,6 +101,10 @@ def selects(root: Node) -> list[Node]:
     return [node for node in walk(root) if node.get("type") == "SELECT_NODE"]
 
 
+def is_grouped(select: Node) -> bool:
+    return bool(select["group_expressions"]) or select["aggregate_handling"] == "FORCE_AGGREGATES"
+
+
 def refusal(node: Node, message: str) -> BindError:
     position = node.get("query_location", _NO_POSITION)
     return BindError(message, None if position == _NO_POSITION else position)

@@ -1,11 +1,11 @@
 """A window's SQL on DuckDB."""
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from sqlsched.compiler.names import Scope
-from sqlsched.compiler.queries import compile_window_query, with_relations
+from sqlsched.compiler.queries import FIRST_NUMBER, compile_window_query, with_relations
 from sqlsched.engines.fusion import MICROS, Numbering
 from sqlsched.engines.orders import Instance, Recipe
 from stores import read
@@ -31,24 +31,30 @@ class DuckDBEngine:
         self._query = compile_window_query(database, recipe.sql or "", scope, recipe.zone)
         self.obstacle = self._query.obstacle
 
-    def stage(self, instances: Sequence[Instance]) -> AbstractContextManager[str]:
+    @contextmanager
+    def stage(self, instances: Sequence[Instance]) -> Iterator[str]:
         """Compute windows into a table, each row with the number of its instance."""
         if len(instances) > 1:
-            return staged(self._database, self.fused(instances))
-        [only] = instances
-        query = f"SELECT {only.number}::BIGINT AS {INSTANCE}, * FROM ({self.plain(only)})"
-        return staged(self._database, query)
+            query = self.fused(instances)
+        else:
+            [only] = instances
+            query = f"SELECT {only.number}::BIGINT AS {INSTANCE}, * FROM ({self.plain(only)})"
+        # To spare a sort of the few groups, this optimizer would scan all the rows twice.
+        harmful = "window_self_join" if self._query.windows_over_groups else None
+        database = self._database
+        with database.setting("disabled_optimizers", harmful), staged(database, query) as table:
+            yield table
 
     def columns(self, instance: Instance) -> list[tuple[str, str]]:
         """The result's columns, with any repeated name. Nothing is computed."""
         self._set_bounds(instance)
-        views = {name: self._read(name, [instance]) for name in self._query.stores}
+        views = {name: self._read(name, instance) for name in self._query.stores}
         with self._database.views(views):
             return self._database.describe(self._query.plain)
 
     def plain(self, instance: Instance) -> str:
         self._set_bounds(instance)
-        relations = {name: self._read(name, [instance]) for name in self._query.stores}
+        relations = {name: self._read(name, instance) for name in self._query.stores}
         return with_relations(relations, self._query.plain)
 
     def fused(self, instances: Sequence[Instance]) -> str:
@@ -57,10 +63,14 @@ class DuckDBEngine:
             micros = integers(getattr(each, field, 0) * MICROS for each in numbering.places)
             times = f"list_transform({micros}, lambda t: make_timestamptz(t))"
             self._database.run(f"SET VARIABLE {name} = {times}")
-        relations = {name: self._read(name, instances) for name in self._query.stores}
+        self._database.run(f"SET VARIABLE {FIRST_NUMBER} = {numbering.first}::BIGINT")
+        relations = {}
         for name, store in self._query.stores.items():
-            if store.timed:
-                relations[name] = numbering.cut(relations[name])
+            rows = cut_to(self._inputs[store.id], instances)
+            if rows.spans and all(rows.spans.covers(f.start, f.end) for f in rows.files):
+                rows = replace(rows, spans=None)  # a filter would only cost time
+            relation = read.select(self._database.storage, rows)
+            relations[name] = numbering.cut(relation) if store.timed else relation
         return numbering.over_windows(with_relations(relations, self._query.fused))
 
     def _set_bounds(self, instance: Instance) -> None:
@@ -70,9 +80,9 @@ class DuckDBEngine:
     def _bounds_used(self) -> list[tuple[str, str]]:
         return [(name, field) for name, field in _BOUNDS.items() if name in self._query.plain]
 
-    def _read(self, relation: str, instances: Sequence[Instance]) -> str:
+    def _read(self, relation: str, instance: Instance) -> str:
         rows = self._inputs[self._query.stores[relation].id]
-        return read.select(self._database.storage, cut_to(rows, instances))
+        return read.select(self._database.storage, cut_to(rows, [instance]))
 
 
 def cut_to(rows: Slice, instances: Sequence[Instance]) -> Slice:

@@ -23,10 +23,11 @@ MAX_GRID_SLACK = 4
 
 @dataclass(frozen=True)
 class Numbering:
-    places: Sequence[Instance | None]  # by window number
+    places: Sequence[Instance | None]  # by window number, from `first`
     origin: int
     step: int  # the length of a bucket
     on_grid: bool  # whether each window is one bucket, and numbered like it
+    first: int = 0
 
     @classmethod
     def of(cls, instances: Sequence[Instance]) -> "Numbering":
@@ -36,7 +37,9 @@ class Numbering:
         slots = {(each.start - origin) // step: each for each in instances}
         dense = len(slots) == len(instances) and max(slots) < MAX_GRID_SLACK * len(instances)
         if longest == step and dense:
-            return cls([slots.get(slot) for slot in range(max(slots) + 1)], origin, step, True)
+            places = [slots.get(slot) for slot in range(max(slots) + 1)]
+            first = max(origin // step, 0)  # an origin of 0 saves a subtraction for each row
+            return cls(places, origin - first * step, step, True, first)
         return cls(instances, origin, max(step, longest // MAX_BUCKETS), False)
 
     def cut(self, rows: str) -> str:
@@ -45,7 +48,9 @@ class Numbering:
         # With `=`, DuckDB would compute the bucket a second time, to filter out NULLs.
         mine = f"IS NOT DISTINCT FROM {WINDOW_NUMBER}"
         if self.on_grid:
-            return f"SELECT * FROM ({rows}) WHERE {bucket} {mine}"
+            # Only if it compares two plain columns does DuckDB drop the join with the windows.
+            numbered = f"SELECT *, {bucket} AS __number FROM ({rows})"
+            return f"SELECT * EXCLUDE (__number) FROM ({numbered}) WHERE __number {mine}"
         windows = [each for each in self.places if each]
         starts = [each.start - self.origin for each in windows]
         ends = [each.end - self.origin for each in windows]
@@ -63,8 +68,8 @@ class Numbering:
 
     def over_windows(self, query: str) -> str:
         """The query's result for every window, each row with the number of its instance."""
-        numbers = integers(number for number, each in enumerate(self.places) if each)
+        numbers = integers(number for number, each in enumerate(self.places, self.first) if each)
         instances = integers(each.number if each else 0 for each in self.places)
         return f"""
-            SELECT ({instances})[{WINDOW_NUMBER} + 1] AS {INSTANCE}, __result.*
+            SELECT ({instances})[{WINDOW_NUMBER} - {self.first} + 1] AS {INSTANCE}, __result.*
             FROM unnest({numbers}) AS __windows({WINDOW_NUMBER}), LATERAL ({query}) AS __result"""

@@ -58,11 +58,11 @@ def test_strays_stay_out_of_the_bulk(depot):
 
 def test_merged_files_are_neighbours_within_the_cap(depot):
     for part in 5, 0, 3, 1, 4, 2:
-        rows = f"range({part * 40_000}, {(part + 1) * 40_000})"
+        rows = f"range({part * 13_000}, {(part + 1) * 13_000})"
         depot.append(f"SELECT to_timestamp(range) AS __time__ FROM {rows}", producer=1)
     depot.compact()
     spans = [(file.start, file.end) for file in depot.slice().files]
-    assert spans == [(0, 120_000), (120_000, 240_000)]
+    assert spans == [(0, 39_000), (39_000, 78_000)]
 
 
 def test_small_means_half_of_each_limit():

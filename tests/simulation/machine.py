@@ -22,7 +22,8 @@ from simulation.model import (
 )
 from simulation.processes import Crash, Hiccup, Meanwhile
 from simulation.world import World
-from sqlsched.jobs import claims, coverage, owed
+from sqlsched.engines import shared_scan
+from sqlsched.jobs import claims, coverage, owed, sharing
 from stores import compaction
 
 STEPS = 6
@@ -226,6 +227,8 @@ def shrink_limits(monkeypatch, cramped=False):
     monkeypatch.setattr(compaction, "MIN_FILES", 3)
     monkeypatch.setattr(owed, "PAGE", 7 if cramped else 1000)
     monkeypatch.setattr(claims, "MAX_BATCH_WINDOWS", 9 if cramped else 1000)
+    monkeypatch.setattr(sharing, "MIN_ROWS", 0)
+    monkeypatch.setattr(shared_scan, "MIN_REDUCTION", 1)
 
 
 def _no_mutations(_runner, _history):

@@ -20,7 +20,7 @@ from support import FakeClock
 
 import sqlsched
 from sqlsched import loop
-from stores import storage
+from stores import database, storage
 from stores.errors import StorageError
 from stores.owners import Owner
 
@@ -141,6 +141,9 @@ class Host:
         self._empty = shutil.copytree(self.path, folder / "empty")
         self._watch_files()
         monkeypatch.setattr(loop, "ThreadPoolExecutor", Inline)
+        # Databases outlive each death, so they cannot use a process's own scratch folder.
+        setup, scratch = database.Setup, tempfile.mkdtemp(dir=folder)
+        monkeypatch.setattr(database, "Setup", lambda data, _, *rest: setup(data, scratch, *rest))
 
     def perform(self, process, fault, work):
         """Do `work(workspace)` in a process, and say whether the process survived."""

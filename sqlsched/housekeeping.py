@@ -24,6 +24,8 @@ def chores(home: Home) -> list[Callable[[Home], object]]:
 
 
 def prune_history(home: Home) -> None:
+    from sqlsched.graphs import records  # late: this chore is hourly
+
     now = home.clock.now()
     old = now - home.settings.instance_history
     with home.catalog.write() as txn:
@@ -43,6 +45,7 @@ def prune_history(home: Home) -> None:
             expired = rejects.c.at < retention.cutoff(definition, now)
             txn.execute(delete(rejects).where(rejects.c.store == store, expired))
         txn.execute(delete(tables.commits).where(tables.commits.c.at < old))
+        records.prune(txn, old)
         txn.execute(update(tables.workspace), {"tidied_at": now})
         long = [
             each

@@ -19,7 +19,7 @@ from sqlsched.jobs import ledger as ledgers
 from sqlsched.jobs import owed
 from sqlsched.jobs.editing import resumption
 from sqlsched.jobs.job import Timing, is_blank, recipe_of
-from sqlsched.jobs.ledger import Ledger
+from sqlsched.jobs.ledger import NO_DESTINATION, Ledger
 from sqlsched.timing.moments import format_moment
 from stores import columns, commit, files, store
 from stores.columns import Columns
@@ -47,14 +47,23 @@ def define(edit: Edit, old: Definition | None, new: Definition) -> Definition:
         with edit.blame_query():
             shape_destination(edit, new, destination, stored_columns(result, destination.timed))
     new = replace(new, context={**new.context, "unbound": result is None and not recipe.handler})
-    digest = hashlib.sha256(repr(recipe).encode()).hexdigest()
+    digest = digest_of(recipe)
     ledger = ledgers.named(edit.txn, new.name)
     if new == old and ledger and ledger.query_digest == digest:
         return new
-    ledger = update_ledger(edit, old, new, timing, inputs, destination)
+    ledger = update_ledger(edit, old, new, timing, inputs, destination.id)
+    note_query(edit, ledger, digest)
+    return replace(new, version=ledger.version)
+
+
+def digest_of(computation: object) -> str:
+    return hashlib.sha256(repr(computation).encode()).hexdigest()
+
+
+def note_query(edit: Edit, ledger: Ledger, digest: str) -> None:
+    """So that `status` can tell which windows older SQL has built."""
     if ledger.query_digest != digest:
         ledgers.change(edit.txn, ledger, query_digest=digest, query_version=ledger.version)
-    return replace(new, version=ledger.version)
 
 
 def _check_properties(edit: Edit, job: Definition) -> None:
@@ -215,15 +224,20 @@ def update_ledger(
     new: Definition,
     timing: Timing,
     inputs: list[Store],
-    destination: Store,
+    destination: int,
 ) -> Ledger:
     txn, timed = edit.txn, [each.id for each in inputs if each.timed]
-    values = {"name": new.name, "destination": destination.id, "inputs": timed}
+    values = {"name": new.name, "destination": destination, "inputs": timed}
     values |= {"repairs": new["LATE_DATA"] == "repair", "start_at": timing.start_at}
     ledger = ledgers.named(txn, new.name)
     if ledger is None:
         first = {"key": new.key, "born": math.floor(edit.now), "version": 1}
         return ledgers.create(txn, **values, **first, seen_commit=commit.last_number(txn))
+    if (ledger.destination == NO_DESTINATION) != (destination == NO_DESTINATION):
+        raise Error(
+            f"the finished windows of a dropped {'graph' if destination else 'job'} still go by "
+            f"the name {new.name}; choose another name"
+        )
     if old is None or timed != ledger.inputs:
         ledger = owed.absorb(txn, None, ledger, edit.now)
     values |= resumption(ledger, Timing.of(old) if old else None, timing, timed, edit.now)
@@ -237,6 +251,11 @@ def drop(edit: Edit, job: Definition) -> None:
 
 
 def rename(edit: Edit, job: Definition, name: str) -> Definition:
+    rename_ledger(edit, job, name)
+    return replace(job, name=name, properties={**job.properties, "DESTINATION": job.writes})
+
+
+def rename_ledger(edit: Edit, job: Definition, name: str) -> None:
     ledger, taken = ledgers.named(edit.txn, job.name), ledgers.named(edit.txn, name)
     if taken and taken != ledger:
         raise Error(
@@ -245,4 +264,3 @@ def rename(edit: Edit, job: Definition, name: str) -> Definition:
         )
     if ledger:
         ledgers.change(edit.txn, ledger, key=name.lower(), name=name)
-    return replace(job, name=name, properties={**job.properties, "DESTINATION": job.writes})

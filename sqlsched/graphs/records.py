@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from sqlalchemy import ColumnElement, TextClause, bindparam, delete, insert, select, update
+from sqlalchemy import ColumnElement, TextClause, bindparam, delete, func, insert, select, update
 
 from sqlsched.definitions import Registry
 from sqlsched.graphs.flow import CANCELLED, EXECUTING, FAILED, SCHEDULED, SKIPPED
 from sqlsched.graphs.versions import Graph, Version
+from sqlsched.jobs.runs import Run
 from sqlsched.reports import Ended
 from stores import tables
 from stores.catalog import Transaction
@@ -105,6 +106,14 @@ def first_attempt(
     return GraphRun(graph.id, version.number, root, cause, scheduled, now, _among(version, held))
 
 
+def for_window(
+    graph: Graph, version: Version, held: Iterable[str], cause: str, window: Run, now: float
+) -> GraphRun:
+    run = first_attempt(graph, version, held, cause, window.scheduled, now)
+    run.instance, run.start, run.end = window.number, window.start, window.end
+    return run
+
+
 def _among(version: Version, held: Iterable[str]) -> list[str]:
     """To suspend the root of an implicit graph stops only its schedule."""
     own = version.graph.key if version.graph.kind == "task" else None
@@ -123,10 +132,12 @@ def next_attempt(
     return carrying(run, last, version)
 
 
-def carrying(run: GraphRun, last: GraphRun, version: Version) -> GraphRun:
+def carrying(
+    run: GraphRun, last: GraphRun, version: Version, edited: Iterable[str] = ()
+) -> GraphRun:
     unjudged = [SKIPPED] if last.state == CANCELLED else []
     again = (key for key, task in last.tasks.items() if task.stale or task.state in unjudged)
-    for key in version.flow.standing(last.states, again):
+    for key in version.flow.standing(last.states, [*again, *edited]):
         run.note(replace(last.tasks[key], carried=True))
     return run
 
@@ -135,6 +146,8 @@ def add(txn: Transaction, runs: Sequence[GraphRun]) -> None:
     """Record new attempts, which then have their ids."""
     if not runs:
         return
+    if windows := [run.instance for run in runs if run.instance]:
+        detach(txn, RUNS.c.graph == runs[0].graph, RUNS.c.instance.in_(windows))
     rows = [{c.name: getattr(run, c.name) for c in RUNS.c if not c.primary_key} for run in runs]
     # Rows of one statement are numbered in order, though RETURNING may list them in any.
     for run, id_ in zip(
@@ -143,6 +156,11 @@ def add(txn: Transaction, runs: Sequence[GraphRun]) -> None:
         run.id = id_
         run.tasks = {key: replace(task, run=id_) for key, task in run.tasks.items()}
     save_tasks(txn, [task for run in runs for task in run.tasks.values()])
+
+
+def detach(txn: Transaction, *conditions: ColumnElement[bool]) -> None:
+    """Let ended attempts no longer stand for their windows. Without one, a window runs in full."""
+    txn.execute(update(RUNS).where(*conditions, RUNS.c.ended_at.is_not(None)).values(instance=None))
 
 
 def change(txn: Transaction, runs: Sequence[GraphRun], **values: Any) -> None:
@@ -184,6 +202,20 @@ def find(txn: Transaction, *conditions: ColumnElement[bool] | TextClause) -> lis
     """Oldest first, without their tasks."""
     rows = txn.execute(select(RUNS).where(*conditions))
     return sorted((GraphRun(**row._asdict()) for row in rows), key=lambda run: run.id)
+
+
+def of_windows(txn: Transaction, graph_id: int, numbers: Sequence[int]) -> dict[int, GraphRun]:
+    """The latest attempt at each of these windows."""
+    pages = (numbers[first : first + _PAGE] for first in range(0, len(numbers), _PAGE))
+    found = [r for p in pages for r in find(txn, RUNS.c.graph == graph_id, RUNS.c.instance.in_(p))]
+    return {run.instance or 0: run for run in with_tasks(txn, found)}
+
+
+def prune(txn: Transaction, ended_before: float) -> None:
+    """Forget old runs, but for each graph's latest of each state, and those that a retry needs."""
+    latest = select(func.max(RUNS.c.id)).group_by(RUNS.c.graph, RUNS.c.state)
+    is_done = RUNS.c.instance.is_(None) | RUNS.c.state.not_in([FAILED, CANCELLED])
+    remove(txn, RUNS.c.ended_at < ended_before, is_done, RUNS.c.id.not_in(latest))
 
 
 def newest(txn: Transaction, *conditions: ColumnElement[bool] | TextClause) -> GraphRun | None:

@@ -9,6 +9,8 @@ from sqlalchemy import bindparam, delete, insert, select, update
 from stores import tables
 from stores.catalog import Transaction
 
+NO_DESTINATION = 0  # a graph's tasks may write any number of stores
+
 _LEDGERS = tables.ledgers
 _THIS = _LEDGERS.c.id == bindparam("this")
 _FIND = select(_LEDGERS).where(_THIS)
@@ -37,6 +39,10 @@ class Ledger:
     longest: int
     batch_limit: int | None
     running: int
+
+    @property
+    def lease_name(self) -> str:
+        return f"job {self.id}"
 
 
 def every(txn: Transaction) -> dict[str, Ledger]:

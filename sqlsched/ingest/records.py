@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import pyarrow as pa
@@ -10,9 +10,8 @@ from pyarrow import compute as pc
 
 from sqlsched.ingest.formats.base import Piece, Rejects, Shape
 from sqlsched.ingest.limits import MAX_COLUMNS, MAX_NESTING
-from sqlsched.ingest.values import Calculator, Form, Values, unless_empty
+from sqlsched.ingest.values import Calculator, Form, Values
 from stores.columns import find
-from stores.quoting import literal
 
 
 @dataclass(frozen=True)
@@ -111,20 +110,37 @@ def _spread(
     room: int,
 ) -> Fields:
     """Lists of keys and values as columns. A key's later occurrences in one record overflow."""
-    found = [key for key in pc.unique(pc.list_flatten(keys)).to_pylist() if key.isprintable()]
-    new = set([key for key in found if not is_known(key)][:room])
-    names = [key for key in found if key in new or is_known(key)]
-    null, json = ("'null'", "vs[i]") if form is Form.JSON else ("NULL", "to_json(vs[i])")
-    places = ", ".join(f"list_position(ks, {literal(name)})" for name in names)
-    items = [f"nullif(vs[places[{n + 1}]], {null})" for n in range(len(names))]
-    overflow = f"""CASE WHEN len(ks) > list_count(places) THEN array_to_string([
-        to_json(ks[i]) || ':' || coalesce({json}, 'null')
-        for i in range(1, len(ks) + 1) if NOT list_contains(places, i)], ',') END"""
-    *columns, rest = calculator.query(
-        f"SELECT {', '.join([*items, overflow])} "
-        f"FROM (SELECT *, [{places}]::INT[] AS places FROM t)",
-        ks=keys,
-        vs=values,
-    ).columns
-    members = {name: Values(column, form) for name, column in zip(names, columns, strict=True)}
-    return Fields(members, unless_empty(rest))
+    coded = pc.list_flatten(keys).combine_chunks().dictionary_encode()
+    if not len(coded):
+        return Fields({})
+    found = dict(enumerate(coded.dictionary.to_pylist()))
+    new = set([key for key in found.values() if key.isprintable() and not is_known(key)][:room])
+    chosen = [code for code, key in found.items() if key in new or is_known(key)]
+    pairs = {"code": coded.indices, "row": pc.list_parent_indices(keys.combine_chunks())}
+    table = pa.table(pairs | {"value": pc.list_flatten(values)}).sort_by("code").combine_chunks()
+    codes, rows, texts = (column.chunk(0) for column in table.columns)
+    is_first = pc.or_(*(pc.not_equal(pc.pairwise_diff(each), 0) for each in (codes, rows)))
+    is_kept = pc.and_(pc.fill_null(is_first, True), pc.is_in(codes, pa.array(chosen, codes.type)))
+
+    def column(rows: Any, texts: Any) -> Any:
+        return pa.chunked_array([pc.scatter(texts, rows, max_index=len(keys) - 1)])
+
+    overflow = None
+    if len(rest := table.filter(pc.invert(is_kept))):
+        json = "coalesce(v, 'null')" if form is Form.JSON else "to_json(v)"
+        joined = calculator.query(
+            f"SELECT r, string_agg(to_json(k) || ':' || {json}, ',') FROM t GROUP BY r",
+            r=rest["row"],
+            k=coded.dictionary.take(rest["code"]),
+            v=rest["value"],
+        )
+        overflow = column(*(each.combine_chunks() for each in joined.columns))
+        codes, rows, texts = (each.filter(is_kept) for each in (codes, rows, texts))
+    if form is Form.JSON:
+        texts = pc.if_else(pc.equal(texts, "null"), None, texts)
+    spans = pairwise([0, *pc.run_end_encode(codes).run_ends.to_pylist()])
+    members = {
+        found[code]: Values(column(rows[start:end], texts[start:end]), form)
+        for code, (start, end) in zip(chosen, spans, strict=True)
+    }
+    return Fields(members, overflow)

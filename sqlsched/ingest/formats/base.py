@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 LINE = "__line__"  # the line on which a record starts, from 0
 Rejects = list[tuple[int, str]]  # line and reason
+_CELL_BYTES = 8
 
 
 class Shape(Enum):
@@ -31,12 +32,12 @@ class Piece:
     shape: Shape = Shape.COLUMNS
     untyped: frozenset[str] = frozenset()  # text columns that may turn out to hold numbers
     exact_names: bool = False  # whether names that differ in case are different fields
+    width: int = 0  # about how many columns its keys will become, if they are yet to
 
     @property
     def size(self) -> int:
-        """Records whose keys are not yet known may each take room in every column."""
-        unknown = 0 if self.shape is Shape.COLUMNS else len(self.lines) * MAX_COLUMNS
-        return int(self.table.nbytes) + unknown
+        cells = len(self.lines) * min(self.width, MAX_COLUMNS)
+        return int(self.table.nbytes) + cells * _CELL_BYTES
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress, groupby
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ from sqlsched.ingest.limits import EXACT_IN_DOUBLE, MAX_COLUMNS, MAX_DEPTH
 
 BLOCK_BYTES = 1 << 18
 SAMPLE_LINES = 32
+KEYS_PER_SAMPLED_KEY = 8  # allowed for in memory, as a sample misses the rare ones
 # Arrow's complaints that a wider schema may answer.
 _OUTGROWN = re.compile("unexpected field|changed from null|Failed to convert")
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
@@ -60,7 +61,9 @@ class JsonLines(Format):
                     refused.append(odd if is_mended else block)
         self.seen.schema, self.seen.is_smooth = reader.schema if reader.taken else None, not refused
         texts = [(block.lines, _texts(block.data)) for block in refused]
-        return Parsed([*_pieces(reader.taken, Shape.COLUMNS), *_pieces(texts, Shape.OBJECTS)])
+        width = KEYS_PER_SAMPLED_KEY * _leaves(reader.schema)
+        objects = (replace(piece, width=width) for piece in _pieces(texts, Shape.OBJECTS))
+        return Parsed([*_pieces(reader.taken, Shape.COLUMNS), *objects])
 
 
 @dataclass

@@ -29,6 +29,9 @@ class Logfmt(Format):
                 pl.when(value.str.starts_with('"')).then(unquoted).otherwise(value)
             ),
         )
+        width = pairs["keys"].explode().n_unique()
         unread = frame.filter(~pl.col("valid"))[LINE]
         rejects = [(line, "the line is not key=value pairs") for line in unread]
-        return Parsed([frame_piece(pairs, shape=Shape.PAIRS, exact_names=True)], rejects)
+        return Parsed(
+            [frame_piece(pairs, shape=Shape.PAIRS, exact_names=True, width=width)], rejects
+        )

@@ -111,7 +111,10 @@ class Committer:
 
     def _shape(self, batch: Chunk, target: Target) -> Shaped:
         with self.home.database() as database:
-            return shape(database, batch.pieces, target, self.options)
+            try:
+                return shape(database, batch.pieces, target, self.options)
+            except pa.ArrowNotImplementedError as error:
+                raise Error(f"a column is of a type that cannot be stored: {error}") from error
 
     def _target(self) -> Target:
         if self.store is None:

@@ -86,8 +86,12 @@ def _segments(
     home: Home, committer: Committer, known: Positions, sources: Sequence[Any]
 ) -> Iterator[Segment]:
     reader = Reader(home, committer.options, known)
-    task, done = f"ingest {committer.name} (MB)", 0
-    total = sum(source.size for source in sources if isinstance(source, Source)) // MB + 1
+    done, total = 0, sum(source.size for source in sources if isinstance(source, Source))
+
+    def tell(read: int) -> None:
+        if total >= MB:
+            home.observer.progress(f"ingest {committer.name} (MB)", read // MB, total // MB)
+
     for source in sources:
         if not isinstance(source, Source):
             yield from frame_segments(source, home.clock.now())
@@ -95,9 +99,7 @@ def _segments(
         try:
             for segment in reader.segments(source):
                 yield segment
-                home.observer.progress(
-                    task, (done + min(reader.bytes_read, source.size)) // MB, total
-                )
+                tell(done + min(reader.bytes_read, source.size))
                 if segment.position.key in committer.failed:
                     break
         except Error as error:
@@ -105,4 +107,4 @@ def _segments(
         except OSError as error:
             committer.errors.setdefault(source.name, error.strerror or str(error))
         done += source.size
-    home.observer.progress(task, total, total)
+    tell(total)

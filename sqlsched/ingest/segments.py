@@ -14,6 +14,8 @@ from sqlsched.ingest.sources import Source
 from sqlsched.ingest.text import Text
 
 READ_BYTES = 4 << 20
+# A shorter line counts as this long, since its row may take as much room as any.
+MIN_LINE_BYTES = 80
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,9 @@ class Segment:
 
     @property
     def size(self) -> int:
-        return len(self.data) if isinstance(self.data, bytes) else int(self.data.nbytes)
+        if isinstance(self.data, bytes):
+            return max(len(self.data), self.lines * MIN_LINE_BYTES)
+        return int(self.data.nbytes)
 
 
 @dataclass
@@ -58,8 +62,12 @@ class Cutter:
                 line_end = b"" if tail.endswith(b"\n") else text.read(more.find(b"\n") + 1)
                 self._advance(tail + line_end)
                 carried = b""
+        ahead = text.peek(HEAD_BYTES)
+        shortness = max(1, -(-ahead.count(b"\n") * MIN_LINE_BYTES // (len(ahead) + 1)))
         while not text.exhausted:
-            block = text.read(wanted := min(READ_BYTES, MAX_LINE_BYTES + 1 - len(carried)))
+            block = text.read(
+                wanted := min(READ_BYTES // shortness, MAX_LINE_BYTES + 1 - len(carried))
+            )
             data = carried + block
             end = self.format.boundary(data)
             if not end and len(data) > MAX_LINE_BYTES:

@@ -1,8 +1,9 @@
 """A field's values in one batch, and how they are read as a type."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum
 from itertools import count
 from typing import Any
@@ -15,6 +16,7 @@ from sqlsched.ingest.limits import EXACT_IN_DOUBLE
 from sqlsched.ingest.times import time_expression
 from stores.columns import NULL_TYPE, TIME_TYPE, is_integer, is_number, parse_type, widen
 from stores.database import Database
+from stores.quoting import literals
 
 # In place of types, for values whose fields or items have yet to be looked at.
 OBJECT, LIST = "an object", "a list"
@@ -24,7 +26,8 @@ SAMPLE_VALUES = 2_000
 
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?"
 _AMOUNT = r"^[-\x{2212}(]?[$€£¥]?\p{Nd}{1,15}([,\pZ]\d{3})*(\pP\p{Nd}+)? ?[-)%€]?$"
-_PLACEHOLDERS = "('', '-', 'na', 'n/a', 'null', 'none', 'nan',  'inf', '#n/a', '#div/0!', '\\n')"
+_PLACEHOLDERS = ("", "-", "na", "n/a", "null", "none", "nan", "inf", "#n/a", "#div/0!", "\\n")
+_NO_PROSE = f"^ *({'|'.join([_NUMBER, 'true', 'false', *map(re.escape, _PLACEHOLDERS)])}) *$"
 _PLAIN_TYPES = {
     **dict.fromkeys([pa.string(), pa.large_string(), pa.string_view()], "VARCHAR"),
     **{pa.int64(): "BIGINT", pa.float64(): "DOUBLE", pa.bool_(): "BOOLEAN", pa.null(): NULL_TYPE},
@@ -99,16 +102,18 @@ class Calculator:
 
     def type_for(self, values: Values, current: str) -> str:
         """The type of a new or numeric column once it has taken these values."""
-        if current == NULL_TYPE and len(values.array) > SAMPLE_VALUES:
+        if current == NULL_TYPE and values.form is Form.TEXT:
             # Text takes any value without loss, so a sample can settle it.
-            every = len(values.array) // SAMPLE_VALUES
+            every = len(values.array) // SAMPLE_VALUES + 1
             sample = values.array.take(pa.arange(0, len(values.array), every))
-            if self._kinds(replace(values, array=sample)).keys() == {"VARCHAR"}:
+            is_other = pc.match_substring_regex(sample, _NO_PROSE, ignore_case=True)
+            if pc.any(is_other).as_py() is False:
                 return "VARCHAR"
         return _choose_type(self._kinds(values), values.form, current)
 
     def _kinds(self, values: Values) -> dict[str, int]:
         """How many values would choose each type."""
+        placeholders = literals(_PLACEHOLDERS)
         kind = f"""CASE
             WHEN regexp_full_match(x, '-?(0|[1-9]\\d{{0,17}})') THEN 'BIGINT'
             WHEN regexp_full_match(x, '-?[1-9]\\d{{18,36}}')
@@ -116,11 +121,11 @@ class Calculator:
             WHEN regexp_full_match(x, '-?0\\d+|-?\\d{{38,}}') THEN 'code'
             WHEN regexp_full_match(x, '{_NUMBER}') THEN 'DOUBLE'
             WHEN lower(x) IN ('true', 'false') THEN 'BOOLEAN'
-            WHEN lower(x) IN {_PLACEHOLDERS} THEN 'placeholder'
+            WHEN lower(x) IN {placeholders} THEN 'placeholder'
             ELSE 'VARCHAR' END"""
         if values.form is Form.JSON:
             kind = f"""CASE v[1] WHEN '{{' THEN '{OBJECT}' WHEN '[' THEN '{LIST}'
-                WHEN '"' THEN if(lower(v[2:-2]) IN {_PLACEHOLDERS}, 'placeholder', 'VARCHAR')
+                WHEN '"' THEN if(lower(v[2:-2]) IN {placeholders}, 'placeholder', 'VARCHAR')
                 ELSE {kind} END"""
         found = self.query(
             f"""SELECT {kind} AS kind, count(*) FROM (SELECT v, trim(v) AS x FROM t)

@@ -138,4 +138,4 @@ def test_progress_moves_within_a_file(tmp_path):
         workspace.ingest("s", path)
     assert heard == sorted(heard)
     assert len(set(heard)) > 3
-    assert heard[-1] == (13, 13)
+    assert heard[-1] == (12, 12)

@@ -4,10 +4,12 @@ The bare conversions check nothing, keep no position and sync nothing.
 """
 
 import gzip
+import json
 import shutil
 import sys
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import duckdb
@@ -19,6 +21,7 @@ from benchmarks.harness import (
     Figure,
     Timing,
     empty,
+    execute,
     once,
     race,
     require_equal,
@@ -28,6 +31,7 @@ from benchmarks.ours import Workspace
 from stores.quoting import literal
 
 JSON_ROWS, CSV_ROWS, COMBINED_ROWS = 2_700_000, 5_700_000, 2_600_000
+GOACCESS_ROWS = 400_000
 BAD_EVERY = 10_000
 SMALL_FILES = 2_000
 LARGE_FACTOR = 10
@@ -144,12 +148,29 @@ def against_bare(label: str, name: str, rows: int) -> Iterator[Figure]:
 
 
 def against_goaccess() -> Iterator[Figure]:
-    load = Load(path := prepare() / "access.log")
-    goaccess = ["goaccess", path, "--log-format=COMBINED", "--no-progress", "--process-and-exit"]
-    contenders = {"sqlsched": load.contender, "GoAccess": Contender(goaccess)}
-    times = race(contenders, lambda: load.require(workload.rows(0, COMBINED_ROWS)), repeats=1)
+    """GoAccess is slow over the whole file, so the two meet on its start, where start-up weighs."""
+    whole, folder = Load(prepare() / "access.log"), empty(WORK / "runs" / "goaccess")
+    with (prepare() / "access.log").open("rb") as lines:
+        (path := folder / "start.log").write_bytes(b"".join(islice(lines, GOACCESS_ROWS)))
+    start, report = Load(path), folder / "report.json"
+    goaccess = ["goaccess", path, "--log-format=COMBINED", "--no-progress"]
+
+    def check() -> None:
+        whole.require(workload.rows(0, COMBINED_ROWS))
+        start.require(workload.rows(0, GOACCESS_ROWS))
+        execute(*goaccess, "-o", report)
+        if json.loads(report.read_text())["general"]["valid_requests"] != GOACCESS_ROWS:
+            raise SystemExit("GoAccess did not parse every line")
+
+    label = f"first {GOACCESS_ROWS:,} lines"
+    contenders = {
+        "sqlsched": whole.contender,
+        f"sqlsched, {label}": start.contender,
+        f"GoAccess, {label}": Contender([*goaccess, "--process-and-exit"]),
+    }
+    times = race(contenders, check, repeats=1)
     yield from _seconds("combined", times)
-    speed = times["GoAccess"].seconds / times["sqlsched"].seconds
+    speed = times[f"GoAccess, {label}"].seconds / times[f"sqlsched, {label}"].seconds
     yield Figure("combined: speed, to GoAccess", speed, "x", at_least=3)
 
 

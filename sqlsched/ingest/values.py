@@ -27,7 +27,7 @@ SAMPLE_VALUES = 2_000
 _NUMBER = r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?"
 _AMOUNT = r"^[-\x{2212}(]?[$€£¥]?\p{Nd}{1,15}([,\pZ]\d{3})*(\pP\p{Nd}+)? ?[-)%€]?$"
 _PLACEHOLDERS = ("", "-", "na", "n/a", "null", "none", "nan", "inf", "#n/a", "#div/0!", "\\n")
-_NO_PROSE = f"^ *({'|'.join([_NUMBER, 'true', 'false', *map(re.escape, _PLACEHOLDERS)])}) *$"
+_NOT_TEXT = f"^ *({'|'.join([_NUMBER, 'true', 'false', *map(re.escape, _PLACEHOLDERS)])}) *$"
 _PLAIN_TYPES = {
     **dict.fromkeys([pa.string(), pa.large_string(), pa.string_view()], "VARCHAR"),
     **{pa.int64(): "BIGINT", pa.float64(): "DOUBLE", pa.bool_(): "BOOLEAN", pa.null(): NULL_TYPE},
@@ -106,7 +106,7 @@ class Calculator:
             # Text takes any value without loss, so a sample can settle it.
             every = len(values.array) // SAMPLE_VALUES + 1
             sample = values.array.take(pa.arange(0, len(values.array), every))
-            is_other = pc.match_substring_regex(sample, _NO_PROSE, ignore_case=True)
+            is_other = pc.match_substring_regex(sample, _NOT_TEXT, ignore_case=True)
             if pc.any(is_other).as_py() is False:
                 return "VARCHAR"
         return _choose_type(self._kinds(values), values.form, current)

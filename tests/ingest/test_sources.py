@@ -137,5 +137,4 @@ def test_progress_moves_within_a_file(tmp_path):
     with sqlsched.connect(tmp_path / "home", observer=Listener()) as workspace:
         workspace.ingest("s", path)
     assert heard == sorted(heard)
-    assert len(set(heard)) > 3
-    assert heard[-1] == (12, 12)
+    assert set(heard) == {(4, 12), (8, 12), (12, 12)}

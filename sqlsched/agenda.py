@@ -192,12 +192,17 @@ class Agenda:
         if blank := job.awaited_columns:
             return Done(Report(waiting={job.name: f"waits for the first rows of {blank[0].name}"}))
         planned = plan and self._plan(job, selection.horizon)
-        choice = step(self._home, job, selection, self._sharing)
+        if job.is_graph:
+            from sqlsched.graphs import windows
+
+            choice = windows.step(self._home, job, selection)
+        else:
+            choice = step(self._home, job, selection, self._sharing)
         self._show_progress(job, choice)
         settled = choice.settled
         done = Done(
             Report({job.name: settled}),
-            bool(planned or choice.claim or settled.kept or settled.skipped),
+            bool(planned or choice.backlog or settled.kept or settled.skipped),
         )
         if choice.blocked:
             names = ", ".join(each.name for each in job.upstream)
@@ -225,8 +230,8 @@ class Agenda:
 
     def _show_progress(self, job: Job, choice: Choice) -> None:
         before = self._finished.pop(job.ledger.id, 0)
-        if choice.claim:
+        if choice.backlog:
             done = before + choice.settled.succeeded + len(choice.settled.failed)
-            if done < before + choice.claim.backlog:
+            if done < before + choice.backlog:
                 self._finished[job.ledger.id] = done
-            self._home.observer.progress(job.name, done, before + choice.claim.backlog)
+            self._home.observer.progress(job.name, done, before + choice.backlog)

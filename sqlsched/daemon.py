@@ -112,6 +112,10 @@ class Daemon:
             self._paused_until[key] = self._home.clock.now() + PAUSE_SECONDS
         for error in done.report.errors:
             log.error("error", extra={"fields": {"task": key, "error": error}})
+        for ended in done.report.runs:
+            fields = {"graph": ended.name, "run": ended.group_id, "errors": ended.failures}
+            level = logging.INFO if ended.ok else logging.ERROR
+            log.log(level, ended.state.lower(), extra={"fields": fields})
         for job, settled in done.report.jobs.items():
             counts = {name: n for name, n in vars(settled).items() if name != "failed"}
             if any(counts.values()):

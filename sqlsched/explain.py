@@ -78,7 +78,9 @@ def _job(home: Home, registry: Registry, job: Job) -> Iterator[Line]:
     waiting = runs.in_state(txn, ledger, [runs.STARTING, runs.RUNNING])
     due: list[Scheduled] = [*waiting, *unplanned.past, *unplanned.live]
     due.sort(key=lambda window: window.scheduled)
-    yield "job", f"{job.name}, version {job.definition.version}, writes {job.definition.writes}"
+    head = job.definition.context.get("committed", vars(job.definition))
+    writes = job.definition.writes or ", ".join(job.definition.outputs) or "nothing"
+    yield job.definition.kind, f"{job.name}, version {head['version']}, writes {writes}"
     yield "schedule", f"{job.definition['SCHEDULE']} in {job.recipe.zone}"
     yield "windows", _shape(job)
     yield "due now", counted(len(due), "window") + " or more" * (unplanned.through < horizon)
@@ -89,6 +91,8 @@ def _job(home: Home, registry: Registry, job: Job) -> Iterator[Line]:
     spans = Spans((window.start, window.end) for window in due or following[:1])
     inputs = [files.slice_of(txn, store, spans) for store in job.inputs]
     yield from _reads(inputs, "due windows read" if due else "next window reads")
+    if job.is_graph:
+        return
     with home.database() as database:
         obstacle = _obstacle(database, job)
     yield "fused", f"no: {obstacle}" if obstacle else "yes: many windows run as one scan"

@@ -127,7 +127,9 @@ def reopen_recoverable(home: Home, failed_before: float) -> None:
         recoverable = runs.recoverable_ledgers(txn)
     if recoverable:
         with home.catalog.write() as txn:
-            active = {each.key for each in Registry(txn).every("job") if not each.suspended}
+            active = {
+                each.key for each in Registry(txn).every("job", "task graph") if not each.suspended
+            }
             for ledger in ledgers.every(txn).values():
                 if ledger.id in recoverable and ledger.key in active:
                     settling.reopen_recoverable(txn, ledger, failed_before)

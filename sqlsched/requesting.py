@@ -9,10 +9,12 @@ from sqlsched.definitions import Registry
 from sqlsched.home import Home
 from sqlsched.jobs import requests, runs
 from sqlsched.jobs.job import Job, load_job
+from sqlsched.jobs.requests import Request
 from sqlsched.jobs.runs import Run
 from sqlsched.reports import Report
 from sqlsched.timing.moments import Moment, format_span, parse_moment
 from sqlsched.timing.timetable import Window
+from stores.catalog import Transaction
 from stores.errors import Error
 from stores.spans import EARLIEST, LATEST, Span
 
@@ -39,8 +41,8 @@ def backfill(
         if dry_run:
             windows = [*request.new, *(Window(*run[1:5]) for run in request.recorded)]
             return Report(planned=sorted(windows, reverse=newest_first))
-        requests.enqueue(txn, job, request, now)
-    return _work(
+        _enqueue(txn, job, request, now, in_full=rerun)
+    return work_on(
         home, job, lambda run: run.start < span.end and span.start < run.end, report, newest_first
     )
 
@@ -50,15 +52,27 @@ def retry(home: Home, name: str, at: Moment | None) -> Report:
         job = load_job(Registry(txn), name)
         scheduled = None if at is None else math.floor(_moment(home, job, at))
         request = requests.to_retry(txn, job, scheduled)
-        requests.enqueue(txn, job, request, home.clock.now())
+        _enqueue(txn, job, request, home.clock.now(), in_full=at is not None)
     numbers = runs.numbers(request.recorded)
-    return _work(home, job, lambda run: numbers.overlaps(run.number, run.number + 1), Report())
+    return work_on(home, job, lambda run: numbers.overlaps(run.number, run.number + 1), Report())
 
 
 def skip(home: Home, name: str, start: Moment, end: Moment) -> int:
     with home.catalog.write() as txn:
         job = load_job(Registry(txn), name)
         return requests.skip(txn, job, _span(home, job, start, end), home.clock.now())
+
+
+def _enqueue(txn: Transaction, job: Job, request: Request, now: float, in_full: bool) -> None:
+    """A graph's window goes on from its failed and stale tasks, unless it is asked for in full."""
+    if job.is_graph and in_full:
+        from sqlsched.graphs import records, versions
+
+        graph = versions.ensure(txn, job.definition)
+        for first, end in runs.numbers(request.recorded):
+            numbered = records.RUNS.c.instance.between(first, end - 1)
+            records.detach(txn, records.RUNS.c.graph == graph.id, numbered)
+    requests.enqueue(txn, job, request, now)
 
 
 def bring_up_to_date(home: Home, name: str) -> int:
@@ -77,7 +91,7 @@ def bring_up_to_date(home: Home, name: str) -> int:
     return report.jobs[job.name].rows if job.name in report.jobs else 0
 
 
-def _work(
+def work_on(
     home: Home, job: Job, wanted: Callable[[Run], bool], report: Report, newest_first: bool = False
 ) -> Report:
     began = home.clock.now()

@@ -1,7 +1,7 @@
 """How jobs and stores stand: what is late, what has failed, and what holds retention back."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import chain
 
@@ -75,7 +75,14 @@ def status(home: Home) -> Status:
             stores.append(
                 StoreStatus(each.name, each.kind, rows, size, count, _time(newest), age, *kept)
             )
-        return Status([_job_status(txn, job, now) for job in jobs], stores, graphs_of(registry))
+        of_jobs = {job.name: _job_status(txn, job, now) for job in jobs}
+        graphs = [
+            replace(each, next_due=of_jobs[each.name].next_due)
+            if each.kind == "task graph" and each.state == "STARTED" and each.name in of_jobs
+            else each
+            for each in graphs_of(registry)
+        ]
+        return Status(list(of_jobs.values()), stores, graphs)
 
 
 def _time(seconds: float | None) -> datetime | None:

@@ -287,6 +287,7 @@ graphs = Table(
     Column("due_at", Double),  # its next scheduled time, while it is started and has no WINDOW
     _required("failures", default="0"),  # of consecutive runs
     _required("slots", JSON),  # every member it has had: a task's place marks the rows it owns
+    _required("outputs", JSON),  # the ids of the stores that its windows were written to, by key
     UniqueConstraint("kind", "key"),
     sqlite_autoincrement=True,
 )
@@ -329,7 +330,6 @@ graph_runs = Table(
     Column("ended_at", Double),
     Column("error", Text),
     Index("graph_runs_by_instance", "graph", "instance"),
-    Index("graph_runs_by_end", "graph", "end"),
     Index("graph_runs_open", "graph", sqlite_where=OPEN_GRAPH_RUN, postgresql_where=OPEN_GRAPH_RUN),
     sqlite_autoincrement=True,
 )

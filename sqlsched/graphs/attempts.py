@@ -1,7 +1,8 @@
 """How an attempt begins and ends, whether or not its graph has a WINDOW."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
 from sqlsched.definitions import Registry
 from sqlsched.graphs import records, versions
@@ -10,9 +11,37 @@ from sqlsched.graphs.footprints import footprints
 from sqlsched.graphs.performing import Stage
 from sqlsched.graphs.records import RUNS, GraphRun
 from sqlsched.graphs.versions import Graph, Version
-from stores import commit
+from sqlsched.home import Home
+from sqlsched.jobs.ledger import Ledger
+from sqlsched.jobs.runs import OPEN, in_state
+from stores import commit, leases
 from stores.catalog import Transaction
+from stores.errors import Error
 from stores.leases import Lease
+
+
+@dataclass
+class Held:
+    lease: Lease | None = None
+    give_back: Callable[[Transaction], None] = lambda _txn: None
+
+
+@contextmanager
+def leasing(home: Home) -> Iterator[Held]:
+    """If the block takes a lease and then fails, its work is given back to the next process."""
+    held = Held()
+    try:
+        yield held
+    except BaseException:
+        if held.lease:
+            with suppress(Error), home.catalog.write() as txn:  # else that finds the lease dead
+                leases.require(txn, held.lease)
+                held.give_back(txn)
+                leases.end(txn, held.lease)
+        raise
+    finally:
+        if held.lease:
+            home.catalog.owner.leases.discard(held.lease.write)
 
 
 def begin(txn: Transaction, runs: Sequence[GraphRun], lease: Lease, now: float) -> None:
@@ -48,7 +77,7 @@ def give_back(txn: Transaction, runs: Sequence[GraphRun]) -> None:
 
 
 def end(txn: Transaction, version: Version, runs: Sequence[GraphRun], now: float) -> None:
-    asked = records.find(txn, RUNS.c.graph == runs[0].graph, records.OPEN, RUNS.c.cancelled)
+    asked = records.find(txn, records.OPEN, RUNS.c.cancelled)
     for run in runs:
         # A cancellation that came too late to stop anything still forbids a retry.
         is_too_late = FAILED in run.states.values() and any(run.id == each.id for each in asked)
@@ -58,6 +87,22 @@ def end(txn: Transaction, version: Version, runs: Sequence[GraphRun], now: float
         run.error = f"task {first.name}: {first.message}" if first else None
         run.ended_at, run.lease = now, None
     records.save(txn, runs, "state", "error", "ended_at", "lease")
+
+
+def close_abandoned(txn: Transaction, graph: Graph, ledger: Ledger | None, now: float) -> None:
+    """End the attempts at windows that no longer wait to run. None of them may be under way."""
+    unfinished = records.find(
+        txn, RUNS.c.graph == graph.id, records.OPEN, RUNS.c.start.is_not(None)
+    )
+    windows = in_state(txn, ledger, OPEN) if ledger and unfinished else []
+    states = {window.number: window.status for window in windows}
+    for run in unfinished:
+        if (state := states.get(run.instance or 0)) in (None, FAILED):
+            message = "its process kept dying" if state else "its window was given up"
+            end_executing(txn, records.with_tasks(txn, [run])[0], state or CANCELLED, message, now)
+            records.change(
+                txn, [run], state=state or CANCELLED, error=message, ended_at=now, lease=None
+            )
 
 
 def count_outcomes(txn: Transaction, stage: Stage, states: Sequence[str]) -> str | None:

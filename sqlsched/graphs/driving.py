@@ -26,6 +26,7 @@ from sqlsched.jobs.settling import narrowed
 from sqlsched.querying.session import reach_of_all
 from sqlsched.querying.uncommitted import KEEPS_CONFLICTING, MAX_CONFLICTS, Uncommitted
 from stores import leases
+from stores.commit import last_number
 from stores.errors import Conflict, Error, Stopped, StorageError
 
 # Siblings start one after another, as each needs a database, until one takes longer than this.
@@ -43,6 +44,7 @@ class _Turn:
     home: Leashed
     started_at: float
     deadline: float
+    read_commit: int | None  # it reads all up to here
     stopped_as: tuple[str, str] | None = None  # the state that it ends in, and why
 
 
@@ -125,7 +127,7 @@ class Driver:
             self._record()
         self._started = time.monotonic()
         deadline = self._started + self._time_limit(key)[0]
-        turn = _Turn(key, runs, Leashed(self._home), now, deadline)
+        turn = _Turn(key, runs, Leashed(self._home), now, deadline, self._last_commit())
         arguments = turn.home, self._stage, task, runs, self._reach
         self._turns[pool.submit(performing.perform, *arguments)] = turn
 
@@ -153,9 +155,13 @@ class Driver:
             self._ready.appendleft(turn.task)
 
     def _succeed(self, turn: _Turn, performance: Performance) -> None:
+        performance.results = [
+            replace(r, read_commit=turn.read_commit) for r in performance.results
+        ]
         self._check_writes(turn, performance)
         if not self._settle(performance.done, performance.results):
             raise Conflict("another commit came first")
+        self.failed_on_storage |= performance.failed_on_storage
         if self._stage.footprints[turn.task].has_outside_effects:
             self._record()
         self._conflicts.pop(turn.task, None)
@@ -191,7 +197,8 @@ class Driver:
         if isinstance(error, StorageError):
             self.failed_on_storage.add(run.id)
         times = turn.started_at, self._home.clock.now()
-        self._note([TaskRun(run.id, turn.task, name, state, *times, message=message)])
+        ended = TaskRun(run.id, turn.task, name, state, *times, message=message)
+        self._note([replace(ended, read_commit=turn.read_commit)])
 
     def _watch(self) -> None:
         now = time.monotonic()
@@ -237,7 +244,8 @@ class Driver:
 
     def _record(self, done: Uncommitted | None = None, results: Sequence[TaskRun] = ()) -> None:
         stage, now = self._stage, self._home.clock.now()
-        if tasks := self._unrecorded | {(each.run, each.key): each for each in results}:
+        tasks = self._unrecorded | {(each.run, each.key): each for each in results}
+        if tasks or done:
             with self._home.catalog.write() as txn:
                 leases.require(txn, stage.lease)
                 if done:
@@ -248,6 +256,13 @@ class Driver:
         self._note(results)
         self._unrecorded.clear()
         self._rested = time.monotonic()
+
+    def _last_commit(self) -> int | None:
+        """Only a window is ever repaired, so only its tasks note what they have read."""
+        if not self._stage.producer:
+            return None
+        with self._home.catalog.read() as txn:
+            return last_number(txn)
 
     def _find_reach(self) -> set[str]:
         with self._home.catalog.read() as txn:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from functools import partial
 
-from sqlsched import loop
+from sqlsched import loop, requesting
 from sqlsched.agenda import Errand
 from sqlsched.definitions import Definition, Registry
 from sqlsched.graphs import records, scheduling, versions
@@ -14,11 +14,15 @@ from sqlsched.graphs.records import BY_HAND, MANUAL_RETRY, RUNS, GraphRun
 from sqlsched.graphs.structure import Structure
 from sqlsched.graphs.versions import Graph
 from sqlsched.home import Home
+from sqlsched.jobs import requests, runs
+from sqlsched.jobs.job import load_job
+from sqlsched.jobs.requests import Request
 from sqlsched.language import task_properties
 from sqlsched.language.statements import Cancel, Execute
 from sqlsched.reports import Report, counted
 from stores import commit
 from stores.errors import Error
+from stores.spans import Span, Spans
 
 
 class RunFailed(Error):
@@ -56,13 +60,42 @@ def execute(home: Home, statement: Execute) -> None:
             checks.of_version(version)
             run = records.first_attempt(graph, version, held, BY_HAND, now, now)
             run.config = config
-        records.add(txn, [run])
+        if version.is_windowed:
+            run = _with_window(registry, definition, run, now)
+        records.add(txn, [] if run.id else [run])
         commit.next_number(txn)  # which tells a daemon
     [last] = _finish(home, graph, [run])
     outcome = records.ended(graph, last)
     if not outcome.ok:
         raise RunFailed(str(outcome))
     home.observer.notice(str(outcome))
+
+
+def _with_window(registry: Registry, definition: Definition, run: GraphRun, now: float) -> GraphRun:
+    """Queue a retry's own window, or else the latest closed one, which may be under way."""
+    txn, job = registry.txn, load_job(registry, definition.name)
+    if run.start is None or run.end is None:
+        horizon = job.timing.horizon(now)
+        end = job.timing.timetable.end_reached(horizon)
+        span = Span(end - 1, end)
+        requests.enqueue(txn, job, Request([], requests.in_range(txn, job, span, horizon).new), now)
+        found = requests.in_range(txn, job, span, horizon).recorded
+    else:
+        ledger = requests.current_ledger(txn, job)
+        near = runs.overlapping(txn, ledger, Spans([(run.start, run.end)]))
+        found = [window for window in near if window.number == run.instance]
+    if not found:
+        raise Error("its window has been run again since; use `sqlsched retry` or `backfill`")
+    window = max(found, key=lambda each: each.scheduled)
+    last = records.of_windows(txn, run.graph, [window.number]).get(window.number)
+    if last and last.ended_at is None:
+        if run.config != last.config:
+            raise Error("a run of the latest window is under way, with its own config; try later")
+        return last
+    requests.enqueue(txn, job, Request([window], []), now)
+    run.instance, run.start, run.end = window.number, window.start, window.end
+    run.scheduled = window.scheduled
+    return run
 
 
 def _to_retry(registry: Registry, graph: Graph, statement: Execute) -> GraphRun:
@@ -97,20 +130,24 @@ def cancel_runs(home: Home, name: str, kinds: Sequence[str], group_id: str | Non
     with home.catalog.write() as txn:
         graph = versions.ensure(txn, require_graph(Registry(txn), name, *kinds))
         unfinished = records.find(txn, RUNS.c.graph == graph.id, records.OPEN)
-        runs = [run for run in unfinished if group_id in (None, run.group_id)]
-        records.change(txn, runs, cancelled=True)
-    _finish(home, graph, runs)
-    return len(runs)
+        asked = [run for run in unfinished if group_id in (None, run.group_id)]
+        records.change(txn, asked, cancelled=True)
+    _finish(home, graph, asked)
+    return len(asked)
 
 
-def _finish(home: Home, graph: Graph, runs: Sequence[GraphRun]) -> list[GraphRun]:
+def _finish(home: Home, graph: Graph, asked: Sequence[GraphRun]) -> list[GraphRun]:
     """See runs to their end, here or in another process, and give the last attempt of each."""
-    groups = {run.group_id for run in runs}
+    groups = {run.group_id for run in asked}
     report = loop.drain(
         home, Errand(home, partial(scheduling.toward, home, graph.id, groups)), Report()
     )
-    if report.errors:
-        raise Error("\n".join(report.errors))
+    if windows := {run.instance for run in asked if run.instance}:
+        with home.catalog.read() as txn:
+            job = load_job(Registry(txn), graph.name)
+        requesting.work_on(home, job, lambda window: window.number in windows, report)
+    if report.errors or report.waiting:
+        raise Error(str(report))
     with home.catalog.read() as txn:
         found = (
             records.newest(txn, RUNS.c.graph == graph.id, RUNS.c.group_id == g) for g in groups

@@ -4,21 +4,22 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from sqlsched.definitions import Definition
-from sqlsched.engines.orders import Instance
+from sqlsched.definitions import Definition, Registry
+from sqlsched.engines.orders import Instance, Order, Recipe
+from sqlsched.engines.runner import carry_out
 from sqlsched.graphs import exports
 from sqlsched.graphs.bodies import Interpreter, in_short, steps_of
-from sqlsched.graphs.flow import SKIPPED, SUCCEEDED
+from sqlsched.graphs.flow import FAILED, SKIPPED, SUCCEEDED
 from sqlsched.graphs.footprints import Footprint
 from sqlsched.graphs.functions import Standpoint
 from sqlsched.graphs.records import GraphRun, TaskRun
 from sqlsched.graphs.versions import Graph, Version
-from sqlsched.home import Home
+from sqlsched.home import Home, reach_of
 from sqlsched.language.text import Text
 from sqlsched.querying.session import Session
 from sqlsched.querying.snapshot import Occasion
 from sqlsched.querying.uncommitted import Uncommitted
-from stores import commit
+from stores import files
 from stores.errors import Conflict, Error, Stopped
 from stores.leases import Lease
 from stores.spans import Spans
@@ -53,6 +54,7 @@ class Performance:
 
     done: Uncommitted
     results: list[TaskRun] = field(default_factory=list)
+    failed_on_storage: set[int] = field(default_factory=set)  # the ids of runs
 
 
 class TooMany(Error):
@@ -65,11 +67,12 @@ class TooMany(Error):
 def perform(
     home: Home, stage: Stage, task: Definition, runs: Sequence[GraphRun], reach: Collection[str]
 ) -> Performance:
+    if stage.producer and task.context.get("is_plain") and not stage.version.conditions(task):
+        return _as_job(home, stage, task, runs, reach)
     performance = Performance(Uncommitted(stage.lease.write))
     windows = Spans((run.start or 0, run.end or 0) for run in runs) if stage.producer else None
     zone, source = stage.version.setting(task, "TIMEZONE"), task["SOURCE"]
     occasion = Occasion(zone, source and source.lower(), windows)
-    read_commit = _last_commit(home) if windows else None
     deadline, exported = time.monotonic() + MAX_SECONDS, list[exports.Exported]()
     try:
         with home.database(reach) as database:
@@ -87,7 +90,7 @@ def perform(
                         raise (
                             TooMany(count or 1) if len(runs) > 1 else in_short(error, task)
                         ) from error
-                    performance.results.append(replace(result, read_commit=read_commit))
+                    performance.results.append(result)
                     if time.monotonic() > deadline:
                         break
                 if windows and len(runs) > 1:
@@ -100,10 +103,54 @@ def perform(
     return performance
 
 
+def _as_job(
+    home: Home, stage: Stage, task: Definition, runs: Sequence[GraphRun], reach: Collection[str]
+) -> Performance:
+    """A query with a destination, which asks nothing about its run, is a job's work order."""
+    assert stage.producer
+    by_owner = {stage.owner(task.key, run): run for run in runs}
+    instances = [_instance(stage, task, run) for run in runs]
+    windows, started_at = Spans((each.start, each.end) for each in instances), home.clock.now()
+    with home.catalog.read() as txn:
+        registry = Registry(txn)
+        destination = registry.stores[registry.require(task.writes or "", "logstore", "table").key]
+        reached = registry.reached(
+            registry.require(key, "logstore", "table", "view").key for key in task.reads
+        )
+        stores = (registry.stores[each.key] for each in reached if each.kind != "view")
+        inputs = [files.slice_of(txn, store, windows) for store in stores]
+    views = {each.key: each.query or "" for each in reached if each.kind == "view"}
+    zone, source = stage.version.setting(task, "TIMEZONE"), task["SOURCE"]
+    recipe = Recipe(task.query, zone=zone, source=source and source.lower(), views=views)
+    order = Order(recipe, instances, inputs, destination, stage.producer, stage.lease.write, ())
+    performance = Performance(Uncommitted(stage.lease.write))
+    with home.database({*reach, *reach_of(inputs)}) as database:
+        session = Session(home, database, performance.done, producer=stage.producer)
+        with session.opened():
+            outcome = carry_out(database, order)
+            if outcome.change:
+                performance.done.take(outcome.change)
+                session.retract(outcome.rows)
+    for owner in (
+        owner for owner in by_owner if owner in outcome.rows or owner in outcome.failures
+    ):
+        run, failure = by_owner[owner], outcome.failures.get(owner)
+        result = TaskRun(run.id, task.key, task.name, SUCCEEDED, started_at, home.clock.now())
+        result = replace(result, rows_written=outcome.rows.get(owner))
+        if failure:
+            result = replace(result, state=FAILED, message=failure.message)
+            performance.failed_on_storage.update([run.id] * failure.on_storage)
+        performance.results.append(result)
+    return performance
+
+
+def _instance(stage: Stage, task: Definition, run: GraphRun) -> Instance:
+    return Instance(stage.owner(task.key, run), int(run.scheduled), run.start or 0, run.end or 0)
+
+
 def _once(interpreter: Interpreter, stage: Stage, task: Definition, run: GraphRun) -> TaskRun:
     session, version, clock = interpreter.session, stage.version, interpreter.session.home.clock
-    owner = stage.owner(task.key, run)
-    session.instance = Instance(owner, int(run.scheduled), run.start or 0, run.end or 0)
+    session.instance = _instance(stage, task, run)
     session.functions = Standpoint(version, stage.graph.name, run, task.key, stage.last_success)
     session.variables, session.rows_written = {}, 0
     result = TaskRun(run.id, task.key, task.name, SUCCEEDED, clock.now())
@@ -127,8 +174,3 @@ def retract(home: Home, stage: Stage, owners: Sequence[int]) -> Uncommitted:
         with session.opened():
             session.retract(owners)
     return done
-
-
-def _last_commit(home: Home) -> int:
-    with home.catalog.read() as txn:
-        return commit.last_number(txn)

@@ -1,6 +1,6 @@
 """One step of a graph without a WINDOW: claim an attempt, drive it, and retry it if it failed."""
 
-from contextlib import suppress
+from functools import partial
 
 from sqlsched import planning
 from sqlsched.agenda import Done
@@ -16,42 +16,34 @@ from sqlsched.jobs.settling import MAX_DEATHS
 from sqlsched.reports import Report
 from stores import leases
 from stores.catalog import Transaction
-from stores.errors import Error
 
 
 def step(home: Home, run_id: int, poll_seconds: float) -> Done:
     """`poll_seconds` is when to ask again, if the run is another process's or must wait for one."""
     now = home.clock.now()
-    with home.catalog.write() as txn:
-        run = records.newest(txn, RUNS.c.id == run_id, records.OPEN)
-        if run is None:
-            return Done(progress=True)
-        if run.due_at > now and not run.cancelled:
-            return Done(again_at=run.due_at)
-        stage = _claim(home, txn, run, now)
-    if stage is None:
-        return Done(again_at=now + poll_seconds)
-    try:
+    with attempts.leasing(home) as held:
+        with home.catalog.write() as txn:
+            run = records.newest(txn, RUNS.c.id == run_id, records.OPEN)
+            if run is None:
+                return Done(progress=True)
+            if run.due_at > now and not run.cancelled:
+                return Done(again_at=run.due_at)
+            if (stage := _claim(home, txn, run, now, held)) is None:
+                return Done(again_at=now + poll_seconds)
         Driver(home, stage, [run]).drive()
         with home.catalog.write() as txn:
             leases.require(txn, stage.lease)
             report, suspension = _conclude(txn, stage, run, home.clock.now())
             leases.end(txn, stage.lease)
-    except BaseException:
-        with suppress(Error), home.catalog.write() as txn:
-            leases.require(txn, stage.lease)
-            attempts.give_back(txn, [run])
-            leases.end(txn, stage.lease)
-        raise
-    finally:
-        home.catalog.owner.leases.discard(stage.lease.write)
-        home.observer.progress(stage.graph.name, 1, 1)
+    home.observer.progress(stage.graph.name, 1, 1)
     if suspension:
         home.observer.notice(suspension)
     return Done(report, progress=True)
 
 
-def _claim(home: Home, txn: Transaction, run: GraphRun, now: float) -> Stage | None:
+def _claim(
+    home: Home, txn: Transaction, run: GraphRun, now: float, held: attempts.Held
+) -> Stage | None:
     if any(lease.write == run.lease for lease in leases.live(home.catalog, txn)):
         return None
     version = versions.load(txn, run.graph, run.version)
@@ -64,6 +56,7 @@ def _claim(home: Home, txn: Transaction, run: GraphRun, now: float) -> Stage | N
             message = f"its process died {MAX_DEATHS} times on this task; it may need more memory"
             attempts.end_executing(txn, run, FAILED, message, now)
     lease = leases.acquire(home.catalog, txn, now, f"graph run {run.id}")
+    held.lease, held.give_back = lease, partial(attempts.give_back, runs=[run])
     attempts.begin(txn, [run], lease, now)
     return attempts.stage_for(Registry(txn), versions.with_id(txn, run.graph), version, lease)
 

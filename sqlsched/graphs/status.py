@@ -21,7 +21,7 @@ class GraphStatus:
     tasks: int
     version: int | None
     has_pending_changes: bool
-    next_due: datetime | None  # with a WINDOW, that is among the jobs
+    next_due: datetime | None
     unfinished_runs: int
     last_state: str | None
     last_scheduled: datetime | None

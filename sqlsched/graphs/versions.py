@@ -1,7 +1,7 @@
 """What a graph's runs use: its definition and its members', frozen together."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from stores.catalog import Transaction
 
 _GRAPHS, _VERSIONS = tables.graphs, tables.graph_versions
 # What a definition's context says of the present, and so is no part of a version.
-LIVE = ("held", "committed", "members")
+LIVE = ("held", "committed", "members", "inputs")
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,7 @@ class Graph:
     due_at: float | None
     failures: int
     slots: Sequence[str]
+    outputs: Mapping[str, int]
 
     def definition(self, registry: Registry) -> Definition | None:
         found = registry.get(KINDS[self.kind].space, self.key)
@@ -57,7 +58,8 @@ def find(txn: Transaction, kind: str, name: str) -> Graph | None:
 def ensure(txn: Transaction, definition: Definition) -> Graph:
     if found := find(txn, definition.kind, definition.name):
         return change(txn, found, name=definition.name)
-    values = {"kind": definition.kind, "key": definition.key, "name": definition.name, "slots": []}
+    named = {"kind": definition.kind, "key": definition.key, "name": definition.name}
+    values = {**named, "slots": [], "outputs": {}}
     return Graph(**txn.execute(insert(_GRAPHS).returning(_GRAPHS), values).one()._asdict())
 
 
@@ -109,6 +111,17 @@ class Version:
         """All that must hold for a task to run. The root has the graph's WHEN too."""
         owners = [self.graph] if task.key == self.flow.root and self.graph.kind != "task" else []
         return [each["WHEN"] for each in [*owners, task] if each["WHEN"]]
+
+    @cached_property
+    def meanings(self) -> dict[str, object]:
+        """By task, all that decides what it computes."""
+        return {
+            key: [
+                *(task.query, task.writes, task["SOURCE"], self.flow.after.get(key)),
+                *(self.conditions(task), self.setting(task, "TIMEZONE"), self.config),
+            ]
+            for key, task in self.tasks.items()
+        }
 
     def differs_from(self, other: "Version | None") -> bool:
         return other is None or self._as_typed != other._as_typed

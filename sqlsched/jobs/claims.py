@@ -10,15 +10,14 @@ from sqlsched.jobs import owed, runs, settling
 from sqlsched.jobs.job import Job
 from sqlsched.jobs.ledger import Ledger
 from sqlsched.jobs.runs import RUNNING, Run
-from sqlsched.jobs.settling import Settled
+from sqlsched.jobs.settling import MAX_BATCH_WINDOWS, Settled
 from stores import files, history, leases, store
 from stores.catalog import Catalog, Transaction
+from stores.files import Slice
 from stores.leases import Lease
 from stores.spans import Spans
 
-# What bounds a batch: the size of its commit, and the time and memory that it takes.
-MAX_BATCH_WINDOWS = 10_000
-MAX_BATCH_ROWS = 32_000_000
+MAX_BATCH_ROWS = 32_000_000  # which bounds the time and memory that a batch takes
 
 
 def _any_run(_run: Run) -> bool:
@@ -32,6 +31,7 @@ class Selection:
     horizon: int
     wanted: Callable[[Run], bool] = _any_run
     newest_first: bool = False
+    most: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,6 @@ class Claim:
     ledger: Ledger
     batch: Sequence[Run]
     order: Order
-    backlog: int  # the runs that are due, these included
 
 
 @dataclass
@@ -49,6 +48,7 @@ class Choice:
 
     claim: Claim | None = None
     settled: Settled = field(default_factory=Settled)  # without running
+    backlog: int = 0  # if a batch was taken: the runs that are due, its own included
     retry_at: float | None = None  # when the first back-off ends
     blocked: int = 0  # the runs that wait for another job
     busy: bool = False  # another process holds the job's lease
@@ -57,27 +57,42 @@ class Choice:
 def choose(
     catalog: Catalog, txn: Transaction, job: Job, selection: Selection, now: float
 ) -> Choice:
+    choice, ledger, batch = pick(catalog, txn, job, selection, now)
+    if batch:
+        batch, inputs = within_budget(txn, job, batch)
+        destination = store.with_id(txn, ledger.destination)
+        assert destination, "a job's destination cannot be dropped"
+        reruns = runs.numbers(run for run in batch if run.has_result)
+        earlier = files.owned_by(txn, destination, ledger.id, reruns) if reruns else []
+        lease, ledger = take(catalog, txn, ledger, batch, selection, now, choice)
+        instances = [Instance(run.number, run.scheduled, run.start, run.end) for run in batch]
+        order = Order(job.recipe, instances, inputs, destination, ledger.id, lease.write, earlier)
+        choice.claim = Claim(lease, ledger, batch, order)
+    return choice
+
+
+def pick(
+    catalog: Catalog, txn: Transaction, job: Job, selection: Selection, now: float
+) -> tuple[Choice, Ledger, list[Run]]:
+    """Take in deaths and late data, and give the windows that may run next."""
     choice = Choice()
     ledger = ledgers.reread(txn, job.ledger)
     if ledger is None or ledger.version != job.ledger.version:
-        return Choice(retry_at=now)  # it was edited since it was loaded
-    if any(lease.name == job.lease_name for lease in leases.live(catalog, txn)):
-        return Choice(busy=True)
+        return Choice(retry_at=now), job.ledger, []  # it was edited since it was loaded
+    if any(lease.name == ledger.lease_name for lease in leases.live(catalog, txn)):
+        return Choice(busy=True), ledger, []
     if ledger.running:
         ledger = settling.note_death(txn, job, ledger, "its process died", now, choice.settled)
     ledger = owed.absorb(txn, job, ledger, now)
     batch = _next_batch(txn, job, ledger, selection, now, choice)
-    batch = _without_expired(txn, job, ledger, batch, now, choice.settled)
-    if batch:
-        choice.claim = _claim(catalog, txn, job, ledger, batch, selection.horizon, now)
-    return choice
+    return choice, ledger, _without_expired(txn, job, ledger, batch, now, choice.settled)
 
 
 def _next_batch(
     txn: Transaction, job: Job, ledger: Ledger, selection: Selection, now: float, choice: Choice
 ) -> list[Run]:
     awaited = Spans(span for spans in owed.awaited(txn, job, now).values() for span in spans)
-    most = ledger.batch_limit or MAX_BATCH_WINDOWS
+    most = min(filter(None, (ledger.batch_limit, selection.most, MAX_BATCH_WINDOWS)))
     batch: list[Run] = []
     queue = runs.queue(txn, ledger, selection.horizon, selection.newest_first)
     for run in filter(selection.wanted, queue):
@@ -106,34 +121,31 @@ def _without_expired(
     if not lost:
         return batch
     expired = [run for run in batch if lost.overlaps(run.start, run.end)]
-    settling.close_expired(txn, ledger, expired, now, settled)
+    settling.close_expired(txn, job, ledger, expired, now, settled)
     return [run for run in batch if not lost.overlaps(run.start, run.end)]
 
 
-def _claim(
-    catalog: Catalog,
-    txn: Transaction,
-    job: Job,
-    ledger: Ledger,
-    batch: list[Run],
-    horizon: int,
-    now: float,
-) -> Claim:
+def within_budget(txn: Transaction, job: Job, batch: list[Run]) -> tuple[list[Run], list[Slice]]:
+    """As many of the first windows as one batch may read, and the files that hold their rows."""
     current = [store.with_id(txn, each.id) or each for each in job.inputs]
     inputs = [files.slice_of(txn, each, _spans(batch)) for each in current]
     sizes = ((f.start, f.end, f.rows) for rows in inputs if rows.store.timed for f in rows.files)
-    batch = batch[: planning.affordable(batch, sizes, MAX_BATCH_ROWS // job.row_weight)]
-    destination = store.with_id(txn, ledger.destination)
-    assert destination, "a job's destination cannot be dropped"
-    reruns = runs.numbers(run for run in batch if run.has_result)
-    earlier = files.owned_by(txn, destination, ledger.id, reruns) if reruns else []
-    backlog = runs.count_waiting(txn, ledger, horizon)
+    return batch[: planning.affordable(batch, sizes, MAX_BATCH_ROWS // job.row_weight)], inputs
+
+
+def take(
+    catalog: Catalog,
+    txn: Transaction,
+    ledger: Ledger,
+    batch: list[Run],
+    selection: Selection,
+    now: float,
+    choice: Choice,
+) -> tuple[Lease, Ledger]:
+    choice.backlog = runs.count_waiting(txn, ledger, selection.horizon)
     runs.change(txn, ledger, batch[:1], {"status": RUNNING, "started_at": now, "ended_at": None})
     ledger = ledgers.change(txn, ledger, running=len(batch))
-    lease = leases.acquire(catalog, txn, now, job.lease_name)
-    instances = [Instance(run.number, run.scheduled, run.start, run.end) for run in batch]
-    order = Order(job.recipe, instances, inputs, destination, ledger.id, lease.write, earlier)
-    return Claim(lease, ledger, batch, order, backlog)
+    return leases.acquire(catalog, txn, now, ledger.lease_name), ledger
 
 
 def _spans(batch: Iterable[Run]) -> Spans:

@@ -1,4 +1,4 @@
-"""A job, as the scheduler needs it."""
+"""A job, as the scheduler needs it. To the scheduler, a graph with a WINDOW is one too."""
 
 import math
 from collections.abc import Sequence
@@ -7,15 +7,16 @@ from functools import cached_property, lru_cache
 from graphlib import TopologicalSorter
 from zoneinfo import ZoneInfo
 
-from sqlsched.definitions import Definition, Registry
+from sqlsched.definitions import WORK, Definition, Registry
 from sqlsched.engines.orders import Recipe
 from sqlsched.jobs import ledger
 from sqlsched.jobs.ledger import Ledger
-from sqlsched.timing.durations import parse_duration
+from sqlsched.timing.durations import MAX_DURATION, parse_duration
 from sqlsched.timing.moments import parse_moment, parse_zone, utc_offset
 from sqlsched.timing.schedules import Cron, cron_zone, parse_schedule
 from sqlsched.timing.timetable import Timetable, shape_of
 from sqlsched.timing.windows import parse_window
+from stores.errors import Error
 from stores.spans import LATEST
 from stores.store import Store
 
@@ -74,6 +75,7 @@ class Job:
     definition: Definition
     ledger: Ledger  # as it was when the job was loaded
     inputs: Sequence[Store]
+    outputs: Sequence[int]
     recipe: Recipe
     upstream: list["Job"] = field(default_factory=list)  # the jobs that write its inputs
 
@@ -82,16 +84,25 @@ class Job:
         return self.definition.name
 
     @property
-    def lease_name(self) -> str:
-        return f"job {self.ledger.id}"
+    def is_graph(self) -> bool:
+        return self.definition.kind == "task graph"
+
+    def sources(self, ledger: Ledger) -> list[int]:
+        """The inputs whose rows make a window owed: not those that a graph writes for itself."""
+        return [store for store in ledger.inputs if store not in self.outputs]
 
     @cached_property
     def timing(self) -> Timing:
         return Timing.of(self.definition)
 
     @property
+    def retries(self) -> int:
+        return int(self.definition["TASK_AUTO_RETRY_ATTEMPTS" if self.is_graph else "MAX_RETRIES"])
+
+    @property
     def budget(self) -> int:
-        return parse_duration(self.definition["MAX_RUN_TIME"])
+        """A graph has none of its own, as each task has its limit."""
+        return MAX_DURATION if self.is_graph else parse_duration(self.definition["MAX_RUN_TIME"])
 
     @property
     def row_weight(self) -> int:
@@ -102,7 +113,8 @@ class Job:
     @property
     def awaited_columns(self) -> list[Store]:
         """The inputs that have no columns yet, if its SQL cannot run without them."""
-        return list(filter(is_blank, self.inputs)) if self.definition.context["unbound"] else []
+        blank = [each for each in self.inputs if is_blank(each) and each.id not in self.outputs]
+        return blank if self.definition.context["unbound"] else []
 
 
 def is_blank(store: Store) -> bool:
@@ -126,6 +138,16 @@ def recipe_of(registry: Registry, definition: Definition) -> tuple[Recipe, list[
     return recipe, [registry.stores[each.key] for each in reached if each.kind != "view"]
 
 
+def as_scheduled(graph: Definition) -> Definition | None:
+    """A graph with its committed properties, if those have a WINDOW."""
+    head = graph.context.get("committed", {})
+    if "properties" not in head:
+        return None
+    return replace(
+        graph, properties=head["properties"], context={**graph.context, **head["context"]}
+    )
+
+
 def load_jobs(registry: Registry) -> dict[str, Job]:
     """Every job by its key, each after those that it reads from."""
     ledgers = ledger.every(registry.txn)
@@ -133,13 +155,28 @@ def load_jobs(registry: Registry) -> dict[str, Job]:
     writers: dict[int, list[Job]] = {}
     for definition in registry.every("job"):
         recipe, inputs = recipe_of(registry, definition)
-        jobs[definition.key] = job = Job(definition, ledgers[definition.key], inputs, recipe)
-        writers.setdefault(job.ledger.destination, []).append(job)
+        outputs = [ledgers[definition.key].destination]
+        jobs[definition.key] = Job(definition, ledgers[definition.key], inputs, outputs, recipe)
+    for definition in filter(None, map(as_scheduled, registry.every("task graph"))):
+        inputs = [registry.stores[key] for key in definition.context["inputs"]]
+        outputs = [registry.stores[key].id for key in definition.outputs]
+        recipe = Recipe(None, "graph", zone_of(definition).key)
+        jobs[definition.key] = Job(definition, ledgers[definition.key], inputs, outputs, recipe)
     for job in jobs.values():
-        job.upstream.extend(each for store in job.inputs for each in writers.get(store.id, []))
+        executed = [jobs[key] for key in job.definition.context.get("jobs", ())]
+        for store in {*job.outputs} - {each.ledger.destination for each in executed}:
+            writers.setdefault(store, []).append(job)
+    for job in jobs.values():
+        # A graph waits neither for itself nor for a job that one of its tasks executes.
+        own = {job.definition.key, *job.definition.context.get("jobs", ())}
+        found = (each for store in job.inputs for each in writers.get(store.id, []))
+        job.upstream.extend(dict.fromkeys(e for e in found if e.definition.key not in own))
     order = TopologicalSorter({job: job.upstream for job in jobs.values()}).static_order()
     return {job.definition.key: job for job in order}
 
 
 def load_job(registry: Registry, name: str) -> Job:
-    return load_jobs(registry)[registry.require(name, "job").key]
+    found = registry.get(WORK, name) or registry.require(name, "job")
+    if found.kind != "job" and not as_scheduled(found):
+        raise Error(f"{found} has no committed WINDOW; use EXECUTE TASK GRAPH, or its RETRY LAST")
+    return load_jobs(registry)[found.key]

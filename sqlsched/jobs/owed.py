@@ -26,7 +26,7 @@ from stores.occupancy import Seconds
 from stores.spans import EARLIEST, LATEST, Span, Spans
 
 PAGE = 20_000  # windows recorded in one transaction
-_NEARBY = 600  # touched seconds this close share one search of the runs
+NEARBY = 600  # touched seconds this close share one search of the runs
 _LAST_RESHAPED = select(func.max(tables.stores.c.reshaped_in)).where(
     tables.stores.c.id.in_(bindparam("ids", expanding=True))
 )
@@ -61,7 +61,7 @@ def past_rows(txn: Transaction, job: Job, ledger: Ledger) -> Seconds:
         return Seconds()
     first = None if cursor is None else next(job.timing.timetable.after(cursor), None)
     later = tables.files.c.end > (first.start if first else EARLIEST)
-    return Seconds.union(files.occupied(txn, store, later) for store in ledger.inputs)
+    return Seconds.union(files.occupied(txn, store, later) for store in job.sources(ledger))
 
 
 def with_rows(job: Job, occupied: Seconds, after: int | None, last: int) -> Iterator[Window]:
@@ -132,18 +132,21 @@ def late(txn: Transaction, job: Job | None, ledger: Ledger) -> Late:
     """`job` is None if it has been dropped."""
     touches = history.touches_after(txn, ledger.inputs, ledger.seen_commit)
     touched = Seconds.union(touch.histogram.seconds for touch in touches)
-    near = runs.overlapping(txn, ledger, touched.stretches(_NEARBY))
+    near = runs.overlapping(txn, ledger, touched.stretches(NEARBY))
     ran = [run for run in near if run.has_result or run.status in (FAILED, SKIPPED)]
-    rows = _count_unread([run for run in ran if touched.overlaps(run.start, run.end)], touches)
+    rows = count_unread([run for run in ran if touched.overlaps(run.start, run.end)], touches)
     stale = [run for run in rows if ledger.repairs and run.status != SKIPPED]
     if job is None or job.timing.start_at is not None or ledger.planned_to is None:
         return Late(rows, stale)
+    if (sources := job.sources(ledger)) != ledger.inputs:
+        touches = history.touches_after(txn, sources, ledger.seen_commit)
+        touched = Seconds.union(touch.histogram.seconds for touch in touches)
     last = min(ledger.planned_to, job.timing.end_at - 1)
     past = list(with_rows(job, touched, None, last))
     return Late(rows, stale, unrecorded(txn, job, ledger, past, touched))
 
 
-def _count_unread(by_end: Sequence[Run], touches: Iterable[Touch]) -> Counter[Run]:
+def count_unread(by_end: Sequence[Run], touches: Iterable[Touch]) -> Counter[Run]:
     counts: Counter[Run] = Counter()
     ends = [run.end for run in by_end]
     longest = max((run.end - run.start for run in by_end), default=0)

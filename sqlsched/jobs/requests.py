@@ -34,7 +34,7 @@ def in_range(txn: Transaction, job: Job, span: Span, horizon: int) -> Request:
     ledger = current_ledger(txn, job)
     occupied = None
     if span.start == EARLIEST:
-        occupied = Seconds.union(files.occupied(txn, store) for store in ledger.inputs)
+        occupied = Seconds.union(files.occupied(txn, store) for store in job.sources(ledger))
         found = owed.with_rows(job, occupied, None, horizon)
     else:
         found = job.timing.timetable.ending_after(span.start)

@@ -17,6 +17,7 @@ from stores.occupancy import Seconds
 from stores.spans import Spans
 
 MAX_DEATHS = 3
+MAX_BATCH_WINDOWS = 10_000  # which bounds the size of a commit
 _WAITING = (RUNS.c.status == STARTING) | (RUNS.c.status == RUNNING)  # executemany takes no IN
 _EXPIRED = "rows of this window have expired"
 
@@ -49,11 +50,17 @@ class Attempt:
 
 
 def succeed(
-    txn: Transaction, attempt: Attempt, done: Sequence[Run], rows: Mapping[int, int], into: Settled
+    txn: Transaction,
+    attempt: Attempt,
+    done: Sequence[Run],
+    rows: Mapping[int, int],
+    into: Settled,
+    has_read_all: bool = True,
 ) -> None:
     values = attempt.record | {"status": SUCCEEDED, "has_result": True, "error": None}
     values |= {"retry_at": None, "version": attempt.ledger.version, "rows_written": 0}
-    values |= {"repaired_rows": RUNS.c.repaired_rows + RUNS.c.late_rows, "late_rows": 0}
+    if has_read_all:
+        values |= {"repaired_rows": RUNS.c.repaired_rows + RUNS.c.late_rows, "late_rows": 0}
     if runs.change(txn, attempt.ledger, done, values, _WAITING) != len(done):
         raise Conflict("a window was skipped while it ran")
     runs.set_rows_written(txn, attempt.ledger, {run: n for run, n in rows.items() if n})
@@ -61,9 +68,10 @@ def succeed(
     into.rows += sum(rows.values())
 
 
-def fail(txn: Transaction, attempt: Attempt, run: Run, failure: Failure, into: Settled) -> None:
+def fail(txn: Transaction, attempt: Attempt, run: Run, failure: Failure, into: Settled) -> bool:
+    """Say whether that was the last attempt."""
     failures, spent = run.failures + 1, run.spent + failure.seconds
-    final = failures > attempt.job.definition["MAX_RETRIES"] or spent >= attempt.job.budget
+    final = failures > attempt.job.retries or spent >= attempt.job.budget
     values = attempt.record | {"failures": failures, "spent": spent, "error": failure.message}
     if final:
         # On a FAILED run, `retry_at` marks one that is tried again unasked.
@@ -74,6 +82,7 @@ def fail(txn: Transaction, attempt: Attempt, run: Run, failure: Failure, into: S
         values["version"] = attempt.ledger.version
     if runs.change(txn, attempt.ledger, [run], values, _WAITING) and final:
         into.failed.append((run, failure.message))
+    return final
 
 
 def stand_down(txn: Transaction, ledger: Ledger, **changes: object) -> Ledger:
@@ -85,6 +94,11 @@ def stand_down(txn: Transaction, ledger: Ledger, **changes: object) -> Ledger:
 def narrowed(size: int) -> int:
     """The size of the next batch, after one that gave no sign of which window was to blame."""
     return max(size // 4, 1)
+
+
+def widened(limit: int | None, size: int) -> int | None:
+    """The limit on the next batch, after one of this size went well."""
+    return None if not limit or size < limit or 2 * limit >= MAX_BATCH_WINDOWS else 2 * limit
 
 
 def note_death(
@@ -103,7 +117,7 @@ def note_death(
 
 
 def close_expired(
-    txn: Transaction, ledger: Ledger, expired: Sequence[Run], now: float, into: Settled
+    txn: Transaction, job: Job, ledger: Ledger, expired: Sequence[Run], now: float, into: Settled
 ) -> None:
     kept = [run for run in expired if run.has_result]
     skipped = [run for run in expired if not run.has_result]
@@ -112,7 +126,8 @@ def close_expired(
     if skipped:
         # To its readers the destination lacks these rows as surely as if they had expired there.
         gaps = Spans((run.start, run.end) for run in skipped)
-        commit.record_loss(txn, ledger.destination, Seconds.filling(gaps))
+        for store in job.outputs:
+            commit.record_loss(txn, store, Seconds.filling(gaps))
     into.kept += len(kept)
     into.skipped += len(skipped)
 

@@ -7,7 +7,7 @@ from sqlsched.engines.orders import Died, Failure, Outcome, TimedOut
 from sqlsched.home import Home, reach_of
 from sqlsched.jobs import claims, settling
 from sqlsched.jobs import ledger as ledgers
-from sqlsched.jobs.claims import MAX_BATCH_WINDOWS, Choice, Claim, Selection
+from sqlsched.jobs.claims import Choice, Claim, Selection
 from sqlsched.jobs.job import Job
 from sqlsched.jobs.settling import Attempt, Settled
 from sqlsched.jobs.sharing import Sharing
@@ -87,7 +87,7 @@ def _compute(home: Home, job: Job, claim: Claim, sharing: Sharing) -> tuple[Outc
             )
         return Outcome(failures={run.number: failure for run in claim.batch}), limit
     if limit and time.monotonic() - began < min(job.budget, MAX_BATCH_SECONDS) / 2:
-        limit = None if size < limit or 2 * limit >= MAX_BATCH_WINDOWS else 2 * limit
+        limit = settling.widened(limit, size)
     return outcome, limit
 
 

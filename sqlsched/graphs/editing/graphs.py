@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from sqlsched.definitions import TASKS, Definition
+from sqlsched.definitions import DATA, TASKS, Definition
+from sqlsched.editing import jobs
 from sqlsched.editing.edit import Edit
 from sqlsched.graphs import versions
-from sqlsched.graphs.editing import checks, tasks, upkeep
+from sqlsched.graphs.editing import checks, tasks, upkeep, windowed
 from sqlsched.graphs.editing.rehearsal import Rehearsal
 from sqlsched.graphs.structure import Structure
+from sqlsched.jobs.job import as_scheduled
 from sqlsched.language.task_properties import WINDOWED
 from stores.errors import Error
 
@@ -22,9 +24,12 @@ def define(edit: Edit, old: Definition | None, new: Definition) -> Definition:
     for name in () if new["WINDOW"] else WINDOWED.keys() & new.properties:
         with edit.blame(name):
             raise Error(f"{name} means something only in a graph with a WINDOW")
+    new = replace(new, context=jobs.context_of(edit, old, new))
     if new["WINDOW"]:
-        raise Error("graphs cannot have a WINDOW yet")
-    for key in (key for key in [*new.reads, *new.outputs] if not edit.registry.get("data", key)):
+        if not new["SCHEDULE"]:
+            raise Error("a graph with a WINDOW needs a SCHEDULE")
+        jobs.timing_of(edit, new)
+    for key in (key for key in [*new.reads, *new.outputs] if not edit.registry.get(DATA, key)):
         raise Error(f"its committed version uses {key}")
     tasks.note_ignored(edit, new)
     context = {name: value for name, value in new.context.items() if name not in _OF_CONDITION}
@@ -60,8 +65,7 @@ def commit(edit: Edit, definition: Definition) -> None:
     checks.of_version(version)
     graph = versions.ensure(edit.txn, definition)
     version = versions.save(edit.txn, graph, version, edit.now)
-    head = {"committed": {"version": version.number}, "members": list(version.tasks)}
-    upkeep.note_uses(edit, replace(definition, context={**definition.context, **head}), version)
+    upkeep.note_uses(edit, definition, version)
     edit.acknowledge(f"committed version {version.number} of {definition}")
 
 
@@ -93,8 +97,11 @@ def _restore(edit: Edit, staged: Definition, committed: Definition) -> None:
 def drop(edit: Edit, definition: Definition) -> None:
     """Its members stay, as an implicit graph that has no schedule."""
     tasks.cancel_waiting(edit, definition)
+    if as_scheduled(definition):
+        windowed.retire(edit, definition)
 
 
 def rename(edit: Edit, definition: Definition, name: str) -> Definition:
     tasks.rename_history(edit, definition, name)
+    jobs.rename_ledger(edit, definition, name)
     return replace(definition, name=name)

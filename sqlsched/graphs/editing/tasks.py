@@ -1,5 +1,6 @@
 """Checking a task's definition. How it fits with other tasks is for `checks`."""
 
+import re
 from dataclasses import replace
 
 from sqlsched.definitions import Definition
@@ -40,7 +41,8 @@ def define(edit: Edit, old: Definition | None, new: Definition) -> Definition:
                 with query.blamed():
                     stored = stored_columns(result, destination.timed)
                     jobs.shape_destination(edit, new, destination, stored)
-            context |= new.context
+            asks = re.search(r"system[$.]|information_schema|get_ddl", str(query), re.IGNORECASE)
+            context |= {**new.context, "is_plain": not (asks or "system" in rehearsal.facts)}
         case _ if new["DESTINATION"]:
             with edit.blame("DESTINATION"):
                 raise Error("a DESTINATION takes the rows of one SELECT; in a block, use INSERT")

@@ -1,11 +1,12 @@
 """After definitions have changed: bring all that follows from them, for graphs, into line."""
 
 from dataclasses import replace
+from typing import Any
 
 from sqlsched.definitions import Definition
 from sqlsched.editing.edit import Edit
 from sqlsched.graphs import scheduling, versions
-from sqlsched.graphs.editing import checks
+from sqlsched.graphs.editing import checks, windowed
 from sqlsched.graphs.footprints import footprints
 from sqlsched.graphs.structure import Structure
 from sqlsched.graphs.versions import Graph, Version
@@ -17,6 +18,7 @@ def follow(edit: Edit) -> None:
             note_uses(edit, each, version)  # a procedure or a view may have changed
     structure = Structure(edit.registry)
     checks.of_structure(edit, structure)
+    windowed.refuse_cycles(edit)
     for graph in versions.every(edit.txn):
         if definition := graph.definition(edit.registry):
             _follow_graph(edit, structure, graph, definition)
@@ -42,8 +44,12 @@ def _follow_graph(edit: Edit, structure: Structure, graph: Graph, definition: De
 
 def note_uses(edit: Edit, definition: Definition, version: Version) -> None:
     """All that a committed version uses is in use, whatever is staged."""
-    found = footprints(edit.registry, version).values()
+    touching = footprints(edit.registry, version)
+    found, head = touching.values(), {"version": version.number, **_schedule(version)}
     uses = {
+        "committed": head,
+        "members": list(version.tasks),
+        "inputs": sorted({key for each in found for key in each.reads}),
         "outputs": sorted({key for each in found for key in each.outputs}),
         "calls": sorted({key for each in found for key in each.calls}),
         "jobs": sorted({t.context["job"] for t in version.tasks.values() if "job" in t.context}),
@@ -52,3 +58,15 @@ def note_uses(edit: Edit, definition: Definition, version: Version) -> None:
     changed = replace(definition, reads=sorted(reads), context={**definition.context, **uses})
     if changed != edit.registry.get(definition.space, definition.key):
         edit.registry.save(changed)
+    if version.is_windowed:
+        windowed.check(edit, version, touching)
+    windowed.keep_ledger(edit, definition, changed, version, touching)
+
+
+def _schedule(version: Version) -> dict[str, Any]:
+    """All that the scheduler of jobs needs, so that it never has to load a version."""
+    if not version.is_windowed:
+        return {}
+    context = {name: version.graph.context.get(name, 0) for name in ("START_AT", "END_AT")}
+    context["unbound"] = any(task.context.get("unbound") for task in version.tasks.values())
+    return {"properties": version.graph.properties, "context": context}

@@ -1,0 +1,73 @@
+"""Which tasks of which windows have read rows that have changed since.
+
+The ledger knows that a window is stale. This says which of its tasks are, and must be asked before
+the ledger takes the commits in, because their record is then deleted.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+
+from sqlsched.definitions import Registry
+from sqlsched.graphs import records
+from sqlsched.graphs.footprints import Footprint
+from sqlsched.graphs.records import GraphRun, TaskRun
+from sqlsched.jobs import owed, runs
+from sqlsched.jobs.ledger import Ledger
+from sqlsched.jobs.runs import Run
+from stores import history
+from stores.history import Touch
+from stores.occupancy import Seconds
+
+
+def mark_touched(
+    registry: Registry, graph_id: int, ledger: Ledger, footprints: Mapping[str, Footprint]
+) -> None:
+    """Mark the stale tasks of every window."""
+    touches = _touches(registry, ledger)
+    touched = Seconds.union(t.histogram.seconds for each in touches.values() for t in each)
+    near = runs.overlapping(registry.txn, ledger, touched.stretches(owed.NEARBY))
+    numbers = [run.number for run in near if touched.overlaps(run.start, run.end)]
+    _mark(
+        registry, touches, records.of_windows(registry.txn, graph_id, numbers).values(), footprints
+    )
+
+
+def mark(
+    registry: Registry,
+    ledger: Ledger,
+    found: Iterable[GraphRun],
+    footprints: Mapping[str, Footprint],
+) -> Counter[int]:
+    """Mark the stale tasks of some runs. Give, by window, how many rows those have not read."""
+    return _mark(registry, _touches(registry, ledger), found, footprints)
+
+
+def _touches(registry: Registry, ledger: Ledger) -> dict[str, list[Touch]]:
+    inputs = (store for store in registry.stores.values() if store.id in ledger.inputs)
+    return {s.key: history.touches_after(registry.txn, [s.id], ledger.seen_commit) for s in inputs}
+
+
+def _mark(
+    registry: Registry,
+    touches: Mapping[str, list[Touch]],
+    found: Iterable[GraphRun],
+    footprints: Mapping[str, Footprint],
+) -> Counter[int]:
+    by_window = {run.instance or 0: run for run in sorted(found, key=lambda run: run.end or 0)}
+    late: Counter[int] = Counter()
+    stale: dict[tuple[int, str], TaskRun] = {}
+    for store in (store for store in touches if touches[store]):
+        of_store: Counter[int] = Counter()
+        for key in (key for key, footprint in footprints.items() if store in footprint.reads):
+            read = [
+                Run(number, 0, run.start or 0, run.end or 0, 0, "", True, commit)
+                for number, run in by_window.items()
+                if key in run.tasks and (commit := run.tasks[key].read_commit) is not None
+            ]
+            unread = {w.number: rows for w, rows in owed.count_unread(read, touches[store]).items()}
+            of_store |= Counter(unread)
+            stale |= {(n, key): replace(by_window[n].tasks[key], stale=True) for n in unread}
+        late += of_store
+    records.mark_stale(registry.txn, stale.values())
+    return late

@@ -49,10 +49,15 @@ class Workspace:
         self._opening = threading.Lock()
 
     def sql(
-        self, text: str, params: Mapping[str, Any] | None = None, *, yes: bool = False
+        self,
+        text: str,
+        params: Mapping[str, Any] | None = None,
+        *,
+        yes: bool = False,
+        dialect: str = "duckdb",
     ) -> Result:
         """Run statements, and give the last result. `yes` agrees to discarding stored rows."""
-        return Result(self.execute(text, _fetch, lambda _question: yes, params))
+        return Result(self.execute(text, _fetch, lambda _question: yes, params, dialect))
 
     def execute(
         self,
@@ -60,12 +65,13 @@ class Workspace:
         consume: Callable[["Database", str], T],
         confirm: Callable[[str], bool],
         params: Mapping[str, Any] | None = None,
+        dialect: str = "duckdb",
     ) -> T | None:
         """`sql` for results too large to hold: `consume` gets the last one as a query to run."""
-        from sqlsched.language.statements import Create, parse_script
+        from sqlsched.language.statements import Create, in_own_dialect, parse_script
         from sqlsched.scripts import Runner
 
-        script = parse_script(text)
+        script = parse_script(in_own_dialect(text, dialect))
         with self._for_script(creates=any(isinstance(each, Create) for each in script)) as home:
             return Runner(home, consume, confirm, params or {}).run(script)
 
@@ -120,12 +126,14 @@ class Workspace:
         with self._home().catalog.read() as txn:
             return draw(Registry(txn), graph, group_id)
 
-    def plan(self, folder: str | os.PathLike[str], *, prune: bool = False) -> "Plan":
+    def plan(
+        self, folder: str | os.PathLike[str], *, prune: bool = False, dialect: str = "duckdb"
+    ) -> "Plan":
         """What `deploy` would change. Every definition is checked, and nothing is kept."""
         from sqlsched.deploying.deploy import plan
         from sqlsched.deploying.sources import read_folder
 
-        sources = read_folder(Path(folder))
+        sources = read_folder(Path(folder), dialect)
         with self._for_script(creates=False, is_absence_a_cause=False) as home:
             return plan(home, sources, prune)
 
@@ -135,6 +143,7 @@ class Workspace:
         *,
         prune: bool = False,
         yes: bool | Callable[[str], bool] = False,
+        dialect: str = "duckdb",
     ) -> "Plan":
         """Make the workspace match a folder's `*.sql` files, in one transaction.
 
@@ -143,7 +152,7 @@ class Workspace:
         from sqlsched.deploying.deploy import deploy
         from sqlsched.deploying.sources import read_folder
 
-        sources = read_folder(Path(folder))
+        sources = read_folder(Path(folder), dialect)
         confirm = yes if callable(yes) else lambda _question: bool(yes)
         return deploy(self._home(create=True), sources, prune, confirm)
 

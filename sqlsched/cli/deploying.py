@@ -8,6 +8,7 @@ import click
 
 from sqlsched.cli.common import (
     confirmation,
+    dialect_option,
     format_option,
     pass_workspace,
     printable,
@@ -28,11 +29,14 @@ prune_option = click.option("--prune", is_flag=True, help="Drop what the files d
 @click.command()
 @folder_argument
 @prune_option
+@dialect_option
 @format_option("table", "json")
 @pass_workspace
-def plan(workspace: "Workspace", folder: Path, prune: bool, format_: str | None) -> None:
+def plan(
+    workspace: "Workspace", folder: Path, prune: bool, dialect: str, format_: str | None
+) -> None:
     """Show how the *.sql files under DIR differ from the workspace."""
-    found = workspace.plan(folder, prune=prune)
+    found = workspace.plan(folder, prune=prune, dialect=dialect)
     _show(found, format_)
     tell(f"would {found.summary}" if found.changes else "no changes")
 
@@ -40,14 +44,15 @@ def plan(workspace: "Workspace", folder: Path, prune: bool, format_: str | None)
 @click.command()
 @folder_argument
 @prune_option
+@dialect_option
 @yes_option
 @format_option("table", "json")
 @pass_workspace
 def deploy(
-    workspace: "Workspace", folder: Path, prune: bool, yes: bool, format_: str | None
+    workspace: "Workspace", folder: Path, prune: bool, dialect: str, yes: bool, format_: str | None
 ) -> None:
     """Make the workspace match the *.sql files under DIR, all or nothing."""
-    done = workspace.deploy(folder, prune=prune, yes=confirmation(yes))
+    done = workspace.deploy(folder, prune=prune, dialect=dialect, yes=confirmation(yes))
     _show(done, format_)
     tell(f"done: {done.summary}" if done.changes else "no changes")
 

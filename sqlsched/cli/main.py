@@ -12,6 +12,7 @@ import sqlsched
 from sqlsched.cli.common import (
     conclude,
     confirmation,
+    dialect_option,
     format_option,
     home_option,
     pass_workspace,
@@ -63,6 +64,7 @@ for command in (plan, deploy, graph, cancel):
     help="Write the result to a file.",
 )
 @yes_option
+@dialect_option
 @pass_workspace
 def sql(
     workspace: "Workspace",
@@ -71,6 +73,7 @@ def sql(
     format_: str | None,
     output: Path | None,
     yes: bool,
+    dialect: str,
 ) -> None:
     """Run definitions and queries, and print the last result.
 
@@ -90,7 +93,7 @@ def sql(
         ) from None
 
     script = "\n;".join(parts + ([text] if text else []))
-    workspace.execute(script, Output.of(format_, output).write, confirmation(yes))
+    workspace.execute(script, Output.of(format_, output).write, confirmation(yes), dialect=dialect)
 
 
 @cli.command()

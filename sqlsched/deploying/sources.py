@@ -6,7 +6,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from sqlsched.definitions import KINDS
-from sqlsched.language.statements import Alter, Commit, Create, Statement, parse_script
+from sqlsched.language.statements import (
+    Alter,
+    Commit,
+    Create,
+    Statement,
+    in_own_dialect,
+    parse_script,
+)
 from sqlsched.language.text import LocatedError, Text
 from stores.errors import Error
 from stores.storage import reporting
@@ -14,6 +21,7 @@ from stores.storage import reporting
 
 @dataclass
 class Sources:
+    dialect: str
     wanted: dict[tuple[str, str], Create] = field(default_factory=dict)  # by space and key
     _paths: dict[str, Path] = field(default_factory=dict)  # by their text
 
@@ -33,6 +41,7 @@ class Sources:
         except UnicodeDecodeError as error:
             raise Error(f"{path} is not UTF-8 ({error.reason}); save it as UTF-8") from None
         self._paths[script] = path
+        self._paths[script := in_own_dialect(script, self.dialect)] = path
         return parse_script(script)
 
     def define(self, statement: Create) -> None:
@@ -61,7 +70,7 @@ def _place(statement: Create | Alter | Commit) -> tuple[str, str]:
     return KINDS[statement.kind].space, statement.name.unquoted.lower()
 
 
-def read_folder(folder: Path) -> Sources:
+def read_folder(folder: Path, dialect: str) -> Sources:
     """Every `*.sql` file at any depth, but for hidden ones. The order of files does not matter."""
     found = (path for path in folder.rglob("*") if path.suffix.lower() == ".sql" and path.is_file())
     paths = sorted(p for p in found if not any(n[0] == "." for n in p.relative_to(folder).parts))
@@ -71,7 +80,7 @@ def read_folder(folder: Path) -> Sources:
         raise Error(
             f"there is no *.sql file in {folder}" if folder.exists() else f"{folder} does not exist"
         )
-    sources = Sources()
+    sources = Sources(dialect)
     with sources.naming_files():
         statements = [(each, path) for path in paths for each in sources.read(path)]
         for statement, _ in statements:

@@ -137,6 +137,16 @@ HEAD_WORDS = {"CREATE", "OR", "ALTER", "REPLACE", "DEFINE", "IF", "NOT", "EXISTS
 NO_ROLES = "sqlsched has no users or roles: whoever can open the workspace can do everything"
 
 
+def in_own_dialect(script: str, dialect: str) -> str:
+    if dialect.lower() == "snowflake":
+        from sqlsched.language.snowflake import translate  # late: only this needs sqlglot
+
+        return translate(script)
+    if dialect.lower() != "duckdb":
+        raise Error(f"there is no dialect '{dialect}'; give 'duckdb' or 'snowflake'")
+    return script
+
+
 def parse_script(script: str) -> list[Statement]:
     if len(script) > MAX_SCRIPT_CHARACTERS:
         raise Error(

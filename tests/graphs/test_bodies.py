@@ -259,3 +259,23 @@ def test_rollups_answer_a_task_only_where_they_have_all_its_rows(workspace):
     assert notes(workspace) == ["24", "25"]
     with pytest.raises(Error, match="after it has written to a rollup's source"):
         execute(workspace, f"BEGIN {more}; {count} r; END")
+
+
+def test_bodies_in_snowflake_s_dialect(workspace, tmp_path):
+    (tmp_path / "graph.sql").write_text("""
+        DEFINE TABLE seen (label STRING, n NUMBER(10, 0), day TIMESTAMP_NTZ);
+        DEFINE TASK t WAREHOUSE = small CONFIG = '{"k": {"a": 3}}' WHEN NVL(NULL, TRUE) AS BEGIN
+          LET n NUMBER := PARSE_JSON(SYSTEM$GET_TASK_GRAPH_CONFIG('k')):a::INT;
+          INSERT INTO seen
+            SELECT IFF(:n > 2, 'big', 'small'), ZEROIFNULL(:n), DATEADD(day, 1, '2026-03-01'::DATE);
+          CALL SYSTEM$SET_RETURN_VALUE(DECODE(:n, 3, 'three'));
+        END;""")
+    workspace.deploy(tmp_path / "graph.sql", dialect="snowflake")
+    assert workspace.plan(tmp_path / "graph.sql", dialect="snowflake").changes == []
+    query = """EXECUTE TASK t;
+        SELECT label, n::INT AS n, DAY(day) AS d, NVL(return_value, '') AS v
+        FROM seen, TABLE(INFORMATION_SCHEMA.TASK_HISTORY(TASK_NAME => 't'))"""
+    found = workspace.sql(query, dialect="snowflake").rows()
+    assert found == [{"label": "big", "n": 3, "d": 2, "v": "three"}]
+    with pytest.raises(Error, match="line 2, column 1: this cannot be translated"):
+        workspace.sql("SELECT 1;\nSELECT (1", dialect="snowflake")

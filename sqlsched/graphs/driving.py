@@ -146,12 +146,12 @@ class Driver:
                 self._conflict(turn)
             except TooMany as error:
                 self._sizes[turn.task] = error.size
-            except Error as error:
-                if error is not future.exception() or (
-                    isinstance(error, Stopped) and not turn.stopped_as
-                ):
-                    raise  # the catalog failed, or the process is shutting down
-                self._fail(turn, error)
+            except Exception as error:
+                is_shutdown = isinstance(error, Stopped) and not turn.stopped_as
+                if is_shutdown or error is not future.exception():
+                    raise
+                # Even a fault in sqlsched itself ends the task, or its run would never end.
+                self._fail(turn, error if isinstance(error, Error) else Error(repr(error)))
             self._ready.appendleft(turn.task)
 
     def _succeed(self, turn: _Turn, performance: Performance) -> None:
@@ -205,6 +205,7 @@ class Driver:
         if now - self._rested >= REST_SECONDS:
             self._record()
             self._look_for_cancellations()
+            self._rested = time.monotonic()
             total = len(self._stage.version.tasks)
             if not self._stage.producer:
                 self._home.observer.progress(self._stage.graph.name, self._ended, total)
@@ -255,7 +256,6 @@ class Driver:
                     records.change(txn, self._runs, deaths=0)
         self._note(results)
         self._unrecorded.clear()
-        self._rested = time.monotonic()
 
     def _last_commit(self) -> int | None:
         """Only a window is ever repaired, so only its tasks note what they have read."""

@@ -68,7 +68,11 @@ def refuse_cycles(edit: Edit) -> None:
 
 
 def keep_ledger(
-    edit: Edit, old: Definition, new: Definition, version: Version, touching: Mapping[str, Footprint]
+    edit: Edit,
+    old: Definition,
+    new: Definition,
+    version: Version,
+    touching: Mapping[str, Footprint],
 ) -> None:
     """`old` and `new` are a graph's definition before and after its committed version is noted."""
     registry, ledger = edit.registry, ledgers.named(edit.txn, new.name)

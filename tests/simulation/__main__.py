@@ -3,24 +3,27 @@
 import argparse
 import random
 
-from simulation import every_step
-from simulation.machine import simulate
+from simulation import every_step, graphs
+from simulation.machine import Machine, simulate
 from simulation.processes import Crash, Hiccup, hosting
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--histories", type=int, default=1000)
 parser.add_argument("--seed", type=int, default=random.randrange(10**9))
 parser.add_argument("--every-step", action="store_true", help="first, a fault at each step")
+parser.add_argument("--graphs", action="store_true", help="task graphs in the place of jobs")
 options = parser.parse_args()
+script = graphs.SCRIPT if options.graphs else every_step.JOBS
+machine = graphs.GraphMachine if options.graphs else Machine
 
 with hosting() as host:
     if options.every_step:
-        places = every_step.places(host)
+        places = every_step.places(host, script)
         for index, step in places:
-            every_step.play(host, index, Crash(step))
-            every_step.play(host, index, Hiccup(step))
+            every_step.play(host, index, Crash(step), script)
+            every_step.play(host, index, Hiccup(step), script)
         print(f"a crash and an error at each of {len(places)} steps: all converged", flush=True)
         host.struck.clear()
     print(f"seed {options.seed}: ", end="", flush=True)
-    count = simulate(host, options.histories, options.seed)
+    count = simulate(host, options.histories, options.seed, machine)
     print(f"{count} distinct histories with {host.struck.total()} faults: all converged")

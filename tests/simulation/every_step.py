@@ -19,17 +19,22 @@ ACTIONS = [
 ]
 
 
-def play(host, index=None, fault=None):
+JOBS = World, ACTIONS
+
+
+def play(host, index=None, fault=None, script=JOBS):
     """Play up to the action that meets the fault, and give the steps that each action took."""
     shrink_limits(host.monkeypatch)
-    world, steps = World(host, STARTS[0]), []
-    for place, action in enumerate(ACTIONS if index is None else ACTIONS[: index + 1]):
+    world_class, actions = script
+    world, steps = world_class(host, STARTS[0]), []
+    for place, action in enumerate(actions if index is None else actions[: index + 1]):
         world.do(action, fault if place == index else None)
         steps.append(host.first.steps)
     world.finish()
     return steps
 
 
-def places(host):
+def places(host, script=JOBS):
     """Each step, as the index of its action and its own."""
-    return [(index, step) for index, steps in enumerate(play(host)) for step in range(len(steps))]
+    played = play(host, script=script)
+    return [(index, step) for index, steps in enumerate(played) for step in range(len(steps))]

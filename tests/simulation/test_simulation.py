@@ -1,12 +1,14 @@
 import pytest
 
-from simulation import every_step
+from simulation import every_step, graphs
 from simulation.machine import STARTS, simulate
 from simulation.model import HOUR, Spec
 from simulation.processes import Crash, Meanwhile, hosting
 from simulation.world import World
 from sqlsched import retention
+from sqlsched.graphs import staleness
 from sqlsched.jobs import owed
+from sqlsched.querying.session import Session
 from stores import files, storage
 
 
@@ -26,6 +28,24 @@ def test_a_crash_at_a_sample_of_steps_loses_and_doubles_nothing(host):
     for index, step in sample:
         every_step.play(host, index, Crash(step))
     assert host.struck.total() == len(sample)
+
+
+def test_histories_of_graphs_converge(host):
+    assert simulate(host, histories=8, seed_=0, machine=graphs.GraphMachine) >= 6
+
+
+def test_graphs_survive_a_crash_at_a_sample_of_steps(host):
+    sample = every_step.places(host, graphs.SCRIPT)[::89]
+    for index, step in sample:
+        every_step.play(host, index, Crash(step), graphs.SCRIPT)
+    assert host.struck.total() == len(sample)
+
+
+@pytest.mark.parametrize(("owner", "name"), [(staleness, "mark_touched"), (Session, "retract")])
+def test_the_oracle_notices_broken_graphs(host, owner, name):
+    host.monkeypatch.setattr(owner, name, lambda *_: None)
+    with pytest.raises(AssertionError):
+        every_step.play(host, script=graphs.SCRIPT)
 
 
 def test_a_late_row_that_arrives_during_expiry_keeps_its_window_open(host):

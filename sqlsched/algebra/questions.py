@@ -67,7 +67,7 @@ class Rewriter:
         self._offer = offer
         self._table: str = select["from_table"]["alias"]
         self._source = set(map(fold, offer.source))
-        self._aliases = {fold(item["alias"]) for item in select["select_list"]}
+        self._aliases = {fold(item["alias"]) for item in select["select_list"]} - {""}
         self._by_name: dict[str, str] = {}
         self._by_shape: dict[str, str] = {}
         for name, sql in offer.summary.dimensions.items():
@@ -121,6 +121,8 @@ class Rewriter:
     def _take(self, node: Node, into: Question, aliases: Collection[str]) -> bool:
         """Rewrite an expression whole, or say that its parts must be looked at."""
         if name := self._by_shape and self._by_shape.get(calls.shape(node, self._table)):
+            if tree.column_name(node) in aliases:
+                raise refusal(node, "this names both a result and a dimension; rename the result")
             self._use(name, into)
             self._become(node, f"{identifier(self._table)}.{identifier(name)}")
         elif calls.is_reference(node):
@@ -133,7 +135,7 @@ class Rewriter:
                 time["column_names"] = [BUCKET_START]
             into.grains[tree.render_expression(self._database, node)] = grain
         else:
-            self._check_other(node, into, aliases)
+            self._check_other(node, into)
             return False
         return True
 
@@ -164,9 +166,8 @@ class Rewriter:
         elif column in self._source and tree.column_name(node) not in aliases:
             raise refusal(node, f"{column} is not one of its dimensions")
 
-    def _check_other(self, node: Node, into: Question, aliases: Collection[str]) -> None:
-        orders_by_all = node["class"] == "STAR" and aliases and node["columns"] and not node["expr"]
-        if node["class"] in ("STAR", "POSITIONAL_REFERENCE") and not orders_by_all:
+    def _check_other(self, node: Node, into: Question) -> None:
+        if node["class"] in ("STAR", "POSITIONAL_REFERENCE") and not self._orders_by_all(node):
             raise refusal(node, "it keeps no single rows, so name dimensions and aggregates")
         if function_name(node) in VOLATILE:
             raise refusal(node, f"it has no single rows to call {function_name(node)}() for")
@@ -176,6 +177,10 @@ class Rewriter:
             named = {calls.path(each, self._table)[0] for each in _references(node["subquery"])}
             for column in sorted(named & self._by_name.keys()):
                 self._use(self._by_name[column], into)
+
+    def _orders_by_all(self, node: Node) -> bool:
+        orders = (order for each in self._select["modifiers"] for order in each.get("orders", []))
+        return any(order["expression"] is node for order in orders) and not node.get("expr", True)
 
     def _aggregate(self, node: Node, into: Question) -> str:
         """SQL for an aggregate call, by the first way that works."""
@@ -258,7 +263,10 @@ def _has_subquery(root: Node) -> bool:
 
 
 def _groups(select: Node) -> bool:
-    if select["group_expressions"] or select["aggregate_handling"] == "FORCE_AGGREGATES":
+    by_all = select["aggregate_handling"] == "FORCE_AGGREGATES" and _references(
+        select["select_list"]
+    )
+    if select["group_expressions"] or by_all:
         return True
     distinct = any(each.get("distinct_on_targets") == [] for each in select["modifiers"])
     return distinct and not any(node.get("class") == "WINDOW" for node in tree.walk(select))

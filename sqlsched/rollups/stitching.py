@@ -107,18 +107,18 @@ class Stitcher:
 
     def _refuse_if_only_there(self, level: Level, spans: Spans) -> None:
         """Rows that have expired everywhere are simply gone. Others must not be left out."""
-        lost = history.lost(self._txn, [self._source.id], spans.hull) if spans else None
-        for window in self._holding_rows(level, spans) if lost else ():
-            if lost and any(lost.overlaps(*part) for part in Spans([window]) & spans):
-                every = level.tier.every
-                remedy = f"give the range of time ends that are multiples of {every}"
-                if not level.fits:
-                    remedy = f"use buckets that are multiples of {every}, or a later range"
-                elif level.lacking.overlaps(*window):
-                    remedy = (
-                        "that was built before this measure or dimension, so ask of later times"
-                    )
+        for window in self._holding_rows(level, spans):
+            lost = history.lost(self._txn, [self._source.id], window)
+            if any(lost.overlaps(*part) for part in Spans([window]) & spans):
                 raise BindError(
                     f"rows of {format_span(*window)} have expired from {self._source.name} and are "
-                    f"now only in the '{every}' tier; {remedy}"
+                    f"now only in the '{level.tier.every}' tier; {_remedy(level, window)}"
                 )
+
+
+def _remedy(level: Level, window: Span) -> str:
+    if not level.fits:
+        return f"use buckets that are multiples of {level.tier.every}, or a later range"
+    if level.lacking.overlaps(*window):
+        return "that was built before this measure or dimension, so ask of later times"
+    return f"give the range of time ends that are multiples of {level.tier.every}"

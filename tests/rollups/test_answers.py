@@ -25,6 +25,12 @@ KEPT = [
     *("stddev(ms)", "var_pop(bytes)", "count_if(ms > 5)", "sum(bytes) FILTER (ms > 5)"),
     *("arg_max(ms, id)", "arg_min(host, id)", "bool_or(ms > 8)", "sum(bytes) / count(*)"),
 ]
+# With so few values, and halves at that, the sketches must give the exact answers.
+SKETCHED = {
+    "round(approx_quantile(ms, 0.75) * 2) / 2": "quantile_disc(ms, 0.75)",
+    "approx_count_distinct(ms)": "count(DISTINCT ms)",
+    "approx_count_distinct(ms) FILTER (host = 'a')": "count(DISTINCT ms) FILTER (host = 'a')",
+}
 DERIVED = [
     *("count(*)", "count(host)", "count_if(status >= 500)", "count(DISTINCT host)", "min(host)"),
     *("avg(ms) FILTER (status = 200)", "count(*) FILTER (host = 'a')", "var_samp(ms) + 1"),
@@ -70,7 +76,14 @@ def moment(micros):
 @st.composite
 def queries(draw):
     keys = draw(st.lists(st.sampled_from(KEYS), max_size=2, unique=True))
-    measures = draw(st.lists(st.sampled_from(KEPT + DERIVED), min_size=1, max_size=4, unique=True))
+    measures = draw(
+        st.lists(
+            st.sampled_from([*KEPT, *DERIVED, *SKETCHED, *SKETCHED]),
+            min_size=1,
+            max_size=4,
+            unique=True,
+        )
+    )
     conditions = draw(st.lists(st.sampled_from(CONDITIONS), max_size=1))
     for operators in (["", ">=", ">"], ["", "<", "<="]):
         if operator := draw(st.sampled_from(operators)):
@@ -79,7 +92,13 @@ def queries(draw):
     grouping = draw(st.sampled_from([f"GROUP BY {places}", f"GROUP BY ROLLUP ({places})"]))
     return f"""SELECT {", ".join(keys + measures)} FROM {{}} AS t
                WHERE {" AND ".join(f"({each})" for each in conditions) or "true"}
-               {grouping if keys else ""}"""
+               {grouping if keys else ""} ORDER BY ALL"""
+
+
+def exactly(query):
+    for sketched, exact in SKETCHED.items():
+        query = query.replace(sketched, exact)
+    return query
 
 
 def comparable(table):
@@ -101,7 +120,8 @@ class World:
               RETENTION = '{retention}';
             CREATE ROLLUP traffic SOURCE = access TIMEZONE = '{zone}'
               TIERS = ('5 minutes' KEEP '{keep}', '30 minutes', '1 day')
-            AS SELECT host, status, bytes > 50 AS large, {", ".join(KEPT)} FROM log GROUP BY ALL""")
+            AS SELECT host, status, bytes > 50 AS large, {", ".join([*KEPT, *SKETCHED])}
+               FROM log GROUP BY ALL""")
 
     def add(self, found):
         new = [
@@ -113,9 +133,10 @@ class World:
         self.oracle.register("everything", pa.Table.from_pylist(self.rows, SCHEMA))
 
     def expected(self, query):
-        return comparable(self.oracle.sql(query.format("everything")).to_arrow_table())
+        return comparable(self.oracle.sql(exactly(query).format("everything")).to_arrow_table())
 
     def found(self, query, table):
+        query = exactly(query) if table == "access" else query
         return comparable(self.workspace.sql(query.format(table)).arrow())
 
 

@@ -59,6 +59,7 @@ def test_explain_shows_which_tier_serves_which_range(workspace):
         ("SELECT geomean(len(host)) FROM access", "access"),
         ("SELECT count(*) FROM access WHERE random() < 0.5", "access"),
         ("SELECT host FROM access", "access"),
+        ("SELECT 1 FROM access GROUP BY ALL", "access"),
     ],
 )
 def test_a_raw_query_is_routed_only_where_the_answer_is_identical(workspace, query, store):

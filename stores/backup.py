@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import delete
+from sqlalchemy import delete, update
 
 from stores import files, leases, tables
-from stores.catalog import FILE_NAME, Catalog
+from stores.catalog import FILE_NAME, Catalog, new_tag
 from stores.errors import Error, StorageError
 from stores.files import DataFile
 from stores.storage import Storage, filesystem, reporting, sync
@@ -56,6 +56,8 @@ def _prepare(target: Path, home: Path) -> None:
 def _fill(draft: Path, source: Storage, progress: Callable[[int, int], None]) -> None:
     """Bring the copied catalog its files, and drop what belongs only to the original."""
     with closing(Catalog(draft)) as copy, copy.write() as txn:
+        # Put back among newer files, it must not take those for its own orphans.
+        txn.execute(update(tables.workspace), {"tag": new_tag()})
         txn.execute(delete(tables.leases))
         txn.execute(delete(tables.files).where(~files.LIVE))
         own = [file for file in files.of_every_store(txn) if file.is_own]

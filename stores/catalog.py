@@ -72,17 +72,18 @@ class Catalog:
         except IntegrityError:
             raise
         except DBAPIError as error:
-            raise StorageError(f"the catalog {self.path} failed: {error.orig}") from error
+            code = getattr(error.orig, "sqlite_errorname", "")
+            hint = "; check that its disk has room" if code.startswith("SQLITE_IOERR") else ""
+            raise StorageError(f"the catalog {self.path} failed: {error.orig}{hint}") from error
 
     def _create(self) -> None:
         """Build the catalog aside and link it into place, so that no process sees half of one."""
-        tag = os.urandom(4).hex()
         draft = self.owner.folder / FILE_NAME
         engine = create_engine(URL.create("sqlite", database=str(draft)))
         with engine.begin() as txn:
             txn.exec_driver_sql("BEGIN")
             tables.metadata.create_all(txn, checkfirst=False)
-            first_row = {"format_version": tables.FORMAT_VERSION, "tag": tag}
+            first_row = {"format_version": tables.FORMAT_VERSION, "tag": new_tag()}
             txn.execute(insert(tables.workspace), first_row)
         engine.dispose()
         _use_write_ahead_log(draft)
@@ -92,6 +93,10 @@ class Catalog:
             pass
         finally:
             draft.unlink()
+
+
+def new_tag() -> str:
+    return os.urandom(4).hex()
 
 
 def _use_write_ahead_log(path: Path) -> None:

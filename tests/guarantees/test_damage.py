@@ -56,6 +56,19 @@ def test_a_harmed_file_is_named_and_a_backup_heals_it(workspace, cli, tmp_path, 
     assert value(workspace, "SELECT count(*) FROM j") == total
 
 
+def test_an_older_catalog_put_back_deletes_no_newer_file(workspace, clock, tmp_path):
+    fill(workspace)
+    workspace.backup(tmp_path / "backup")
+    insert(workspace, "events", "2026-03-02", n=1)
+    newer = Path(workspace.files("events")[-1])
+    workspace.close()
+    shutil.copy(tmp_path / "backup" / "catalog.db", workspace.path)
+    clock.time += 86_400
+    assert workspace.run().ok
+    assert str(newer) not in workspace.files("events")
+    assert newer.exists()
+
+
 def test_a_backup_is_a_workspace_of_its_own(workspace, cli, tmp_path):
     total = fill(workspace)
     workspace.run()

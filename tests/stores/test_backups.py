@@ -74,7 +74,7 @@ def test_a_backup_is_one_snapshot_whatever_happens_meanwhile(depot, tmp_path):
     back_up(depot, target := tmp_path / "copy", meanwhile)
     assert sorted(os.listdir(target)) == ["catalog.db", "data"]  # noqa: PTH208
     with closing(Catalog(target)) as copy:
-        storage = Storage(str(target / "data"), copy.tag)
+        storage = Storage(str(target / "data"), depot.catalog.tag)
         with copy.read() as txn:
             listed = txn.execute(tables.files.select()).all()
             assert txn.execute(tables.leases.select()).all() == []

@@ -41,6 +41,7 @@ class Task:
     key: str  # no two tasks of one key run at once
     perform: Callable[[], Done]
     patience: float = PATIENCE_SECONDS
+    is_light: Callable[[], bool] = bool  # asked as it starts; then others need not wait for it
 
 
 @dataclass(frozen=True)
@@ -186,7 +187,8 @@ class Agenda:
         selection = Selection(self._horizon(job, now))
         if focus := self._focus:
             selection = replace(selection, wanted=focus.wanted, newest_first=focus.newest_first)
-        return Task(str(job.definition), partial(self._advance, job, selection, plan))
+        advance = partial(self._advance, job, selection, plan)
+        return Task(str(job.definition), advance, is_light=partial(self._sharing.serves, job))
 
     def _advance(self, job: Job, selection: Selection, plan: bool) -> Done:
         if blank := job.awaited_columns:

@@ -41,8 +41,9 @@ class Loop:
             while len(self.running) >= self._home.settings.workers and not cancelled():
                 self.wait(PATIENCE_SECONDS)
                 progress |= self._collect()
+            patience = POLL_SECONDS if task.is_light() else task.patience
             self.running[task.key] = self._pool.submit(_attempt, task)
-            wait([self.running[task.key]], task.patience)
+            wait([self.running[task.key]], patience)
             progress |= self._collect()
         return progress or not under_way <= self.running.keys()
 

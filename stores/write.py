@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, count
 from typing import Any
@@ -107,8 +107,9 @@ class Writer:
         wanted = {**shown, **ORIGIN}
         layout = layout_of(wanted)
         rows = f"SELECT {', '.join(columns.projection(layout.columns, wanted))} FROM ({rows})"
-        parts = self._parts_by_time(rows) if self.store.timed else self._parts_by_count(rows)
-        with self.new_paths() as new_path:
+        with self.new_paths() as new_path, ExitStack() as stack:
+            timed = self.store.timed
+            parts = self._parts_by_time(rows, stack) if timed else self._parts_by_count(rows)
             return [self._write_file(*part, layout, new_path()) for part in parts]
 
     @contextmanager
@@ -161,7 +162,7 @@ class Writer:
         items[len(merged)] = f"{self.write}::BIGINT AS {WRITE}"
         return f"SELECT {', '.join(items)} FROM {table}", merged
 
-    def _parts_by_time(self, rows: str) -> Iterator[tuple[str, Histogram]]:
+    def _parts_by_time(self, rows: str, stack: ExitStack) -> Iterator[tuple[str, Histogram]]:
         seconds, counts = count_by_second(self.database, rows)
         [(total, in_order)] = self.database.run(f"""
             SELECT count(*), bool_and(ordered) IS NOT FALSE
@@ -172,7 +173,11 @@ class Writer:
                 "between the years 100 and 9900; give each row its time"
             )
         order = "" if in_order else f"ORDER BY {TIME}"
-        for first, end in cuts(counts, row_cap(self.producer)):
+        parts = list(cuts(counts, row_cap(self.producer)))
+        if order and len(parts) > 2:  # sorted once, each part's rows are found without a full scan
+            rows = f"FROM {stack.enter_context(staged(self.database, f'FROM ({rows}) {order}'))}"
+            order = ""
+        for first, end in parts:
             low, high = timestamp(seconds[first]), timestamp(seconds[end - 1] + 1)
             part = f"SELECT * FROM ({rows}) WHERE {TIME} >= {low} AND {TIME} < {high} {order}"
             yield part, Histogram.of(seconds[first:end], counts[first:end])

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import accumulate, groupby, islice
 from math import gcd
 
 from sqlsched.algebra.questions import Offer, Question, Rewriter
@@ -31,6 +31,8 @@ from stores.write import staged
 SAMPLE_ROWS = 100_000
 MIN_REDUCTION = 10  # a summary pays if it has this many times fewer rows than its source
 MAX_SAMPLINGS = 32
+# Grouped in parts of this many rows, the groups stay in the processor's cache.
+PART_ROWS = 2_000_000
 _SAMPLED_WINDOWS = 16
 
 
@@ -58,6 +60,9 @@ class SharedScan:
         """Whether the recipe was taken in. If the scan then failed, it is not to be tried again."""
         return recipe in self._taken
 
+    def has_rows_for(self, recipe: Recipe) -> bool:
+        return self._summary is not None and repr(recipe) in self._recipes
+
     def reaches(self, order: Order) -> bool:
         """Whether the order starts in the rows that this was made for, and these are unchanged."""
         first = order.instances[0]
@@ -65,10 +70,12 @@ class SharedScan:
 
     def serving(self, order: Order) -> Order:
         """The order, or as many of its windows as lie in the summary, reading that instead."""
-        recipe = self._recipes.get(repr(order.recipe))
         instances = [each for each in order.instances if self._holds(each)]
-        if not (recipe and self._summary and instances and self.reaches(order)):
+        if not (
+            self._summary and self.has_rows_for(order.recipe) and instances and self.reaches(order)
+        ):
             return order
+        recipe = self._recipes[repr(order.recipe)]
         return replace(order, recipe=recipe, instances=instances, inputs=[self._summary])
 
     def _holds(self, window: Instance) -> bool:
@@ -157,8 +164,9 @@ class SharedScan:
             sql, question = self._rewrite(database, reader.recipe, dimensions, by_dimensions=True)
             rewritten[repr(reader.recipe)] = replace(reader.recipe, sql=sql, source=LOG, views={})
             total.add(question)
-        rows = read.select(database.storage, self._rows)
-        query = f"SELECT {BUCKET_START} AS {TIME}, * FROM ({total.summary.by_time(rows, step)})"
+        scans = (read.select(database.storage, part) for part in _parts(self._rows))
+        parts = " UNION ALL ".join(total.summary.by_time(rows, step) for rows in scans)
+        query = f"SELECT {BUCKET_START} AS {TIME}, * FROM ({parts})"
         shown = dict(database.describe(query))
         store = replace(self._source, key=LOG, columns=shown)
         self._recipes = dict(self._faithful(database, readers, rewritten, Slice(store, [])))
@@ -194,3 +202,9 @@ class SharedScan:
                 plain = DuckDBEngine(database, recipe, [source]).columns(window)
                 if plain == DuckDBEngine(database, new, [empty]).columns(window):
                     yield repr(recipe), new
+
+
+def _parts(rows: Slice) -> Iterator[Slice]:
+    totals = zip(accumulate(file.rows for file in rows.files), rows.files, strict=True)
+    for _, part in groupby(totals, key=lambda each: each[0] // PART_ROWS):
+        yield replace(rows, files=[file for _, file in part])

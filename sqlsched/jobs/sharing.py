@@ -27,6 +27,7 @@ class Sharing:
         self._home = home
         self._due: Sequence[Job] = ()
         self._scans: dict[str, SharedScan] = {}  # by job
+        self._unused: set[str] = set()
         self._lock = threading.Lock()
 
     def expect(self, jobs: Sequence[Job]) -> None:
@@ -43,7 +44,13 @@ class Sharing:
             if not self._has_scan(job, order) and (peers := self._peers(job, order)):
                 scan = self._make(order, peers, seconds)
                 self._scans |= {each.name: scan for each in [job, *peers] if scan.took(each.recipe)}
+                self._unused |= {each.name for each in peers if scan.has_rows_for(each.recipe)}
+            self._unused.discard(job.name)
             return self._scans.get(job.name)
+
+    def serves(self, job: Job) -> bool:
+        """Whether a scan has been made for the job since its last step."""
+        return job.name in self._unused
 
     def _has_scan(self, job: Job, order: Order) -> bool:
         scan = self._scans.get(job.name)

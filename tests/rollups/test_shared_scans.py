@@ -4,15 +4,16 @@ import pytest
 from support import FakeClock, instances, rows
 
 import sqlsched
-from sqlsched.engines import runner
+from sqlsched.engines import runner, shared_scan
 from sqlsched.jobs import claims, sharing
 
 ROWS = """
     CREATE LOGSTORE access;
-    INSERT INTO access SELECT TIMESTAMPTZ '2026-03-01' + to_milliseconds(n * 360) AS __time__,
+    CREATE TABLE made AS SELECT TIMESTAMPTZ '2026-03-01' + to_milliseconds(n * 360) AS __time__,
         ['a', 'b', NULL][n % 3 + 1] AS host, [200, 500][(hash(n) % 2)::INT + 1] AS status,
         nullif(n % 11, 0) AS ms, n AS id
     FROM range(60000) AS numbers(n) WHERE n NOT BETWEEN 9000 AND 21000;
+    INSERT INTO access FROM made WHERE id % 2 = 0; INSERT INTO access FROM made WHERE id % 2 = 1;
     CREATE VIEW by_host AS SELECT host, sum(ms) AS ms FROM access GROUP BY host"""
 FIVE = "SCHEDULE = '5 minutes' AS"
 SHARING = {
@@ -39,6 +40,7 @@ APART = {
 def read_raw(monkeypatch):
     """The SQL of the orders that read the source itself."""
     monkeypatch.setattr(sharing, "MIN_ROWS", 1_000)
+    monkeypatch.setattr(shared_scan, "PART_ROWS", 10_000)
     texts, engine_for = [], runner.engine_for
 
     def noting(database, recipe, inputs):

@@ -6,9 +6,9 @@ from datetime import timedelta
 import duckdb
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from support import FakeClock, at
+from support import FakeClock, at, examples
 
 import sqlsched
 from sqlsched.timing.moments import to_datetime
@@ -154,7 +154,7 @@ def opened():
 
 
 zones = st.sampled_from(["UTC", "Europe/Berlin", "Asia/Kolkata"])
-few = settings(max_examples=settings().max_examples // 10)
+few = examples(6)
 
 
 @few

@@ -30,10 +30,11 @@ def ingest(home: Home, store_name: str, sources: Sequence[Any], **options: Any) 
         definition = definitions.find(txn, DATA, store_name)
     if definition is None:
         definition = Definition(definitions.check_name(store_name), "logstore", 0)
-    elif definition.kind == "view":
+    elif definition.kind not in ("logstore", "table"):
         raise Error(f"{definition} holds no rows of its own; name a logstore or a table")
     elif definition.properties.get("LOCATION"):
         raise Error(f"{definition} reads the files of its LOCATION in place; put new files there")
+    definition.refuse_if_owned()
     chosen = Options.of(definition.properties, options)
     found, errors = [], []
     for source in sources:

@@ -19,7 +19,7 @@ from sqlsched.rollups.rollup import Rollup, Tier
 from sqlsched.rollups.stitching import Level, Stitcher
 from sqlsched.timing.moments import parse_zone
 from stores import files, read
-from stores.columns import TIME
+from stores.columns import TIME, find, fold
 from stores.database import Database
 from stores.errors import BindError, QueryError
 from stores.files import Slice
@@ -60,11 +60,25 @@ class Answerer:
 
     def _by_name(self, select: Node, rollup: Rollup) -> None:
         try:
+            self._refuse_measure_names(select, rollup)
             answer = self._answer(self._ask(select, rollup, exact=False), exact=False)
         except BindError as error:
             message = f"{rollup.definition} cannot answer this: {error}"
             raise BindError(message, error.position) from error
         self._adopt(select, answer)
+
+    def _refuse_measure_names(self, select: Node, rollup: Rollup) -> None:
+        """A name that the definition gives a measure is no column, unlike in a job's output."""
+        known = [*self.registry.stores[rollup.source].columns, *rollup.summary.dimensions]
+        known += [item["alias"] for item in select["select_list"]]
+        defined = tree.parse(self.database, rollup.definition.query or "")["select_list"]
+        named = {fold(item["alias"]): item for item in defined if not find(known, item["alias"])}
+        for node in filter(calls.is_reference, tree.walk(select["select_list"])):
+            if (name := tree.column_name(node)) and name in named:
+                spelled = tree.render_expression(self.database, named[name]).replace(
+                    "_star()", "(*)"
+                )
+                raise tree.refusal(node, f"{name} is no column; write {spelled}, as on the source")
 
     def _route(self, select: Node, rollups: list[Rollup]) -> None:
         found: list[tuple[Node, Answer]] = []

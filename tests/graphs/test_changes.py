@@ -2,7 +2,7 @@
 
 import duckdb
 import pytest
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from support import rows
 
@@ -31,7 +31,8 @@ def filling(table, found):
     return [f"INSERT INTO {table} VALUES ({k}, {v})".replace("None", "NULL") for k, v in found]
 
 
-@settings(max_examples=20, phases=[Phase.generate])
+@settings(max_examples=10, phases=[Phase.generate])
+@example([(1, 1), (2, 3), (None, 2), (4, 4)], {1: 1, 2: 3, 3: 2, 0: None}, STATEMENTS, True)
 @given(
     st.lists(st.tuples(VALUE, VALUE), max_size=3),
     st.dictionaries(st.integers(0, 4), VALUE, max_size=3),

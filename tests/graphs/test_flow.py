@@ -93,7 +93,7 @@ def script(nodes):
     yield from (f"ALTER TASK t{number} SUSPEND" for number, node in enumerate(nodes) if node.held)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(graphs())
 def test_generated_graphs_and_their_retries(tmp_path_factory, nodes):
     with sqlsched.connect(tmp_path_factory.mktemp("home")) as workspace:

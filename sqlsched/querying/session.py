@@ -1,7 +1,7 @@
 """Statements that commit together. Each sees what the earlier ones wrote."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -225,7 +225,10 @@ class Session:
                 raise type(error)(str(error)) from error
             with self.registry() as registry:
                 scope = Scope(registry.stores, registry.views(), log=self.occasion.log)
-            raise located(self.database, error, sql, scope) from error
+            found: QueryError = BindError(str(error))
+            with suppress(QueryError):  # its own text cannot be bound if it has parameters
+                found = located(self.database, error, sql, scope)
+            raise found from error
 
     def _lift_calls(self, root: Node) -> dict[str, Call]:
         """Turn SYSTEM$ functions into variables, so that their values enter the SQL as data."""

@@ -7,6 +7,7 @@ from functools import partial
 from sqlsched.compiler import tree
 from sqlsched.compiler.tree import Node
 from sqlsched.language.merges import Merge, parse_merge
+from sqlsched.language.statements import QUERY_WORDS
 from sqlsched.language.text import LocatedError, Text
 from sqlsched.querying import filters
 from sqlsched.querying.inserting import Insert, insert_rows, plan_insert
@@ -29,12 +30,13 @@ _UNSUPPORTED = {
 class Write:
     modification: Modification | None
     inserts: Sequence[Insert] = ()
+    query: str | None = None  # the user's own text, in which an error can be found again
 
 
 def write(session: Session, sql: str) -> str:
     """Carry out a statement, and say what it did."""
     plan = session.compiled(sql, partial(_plan, session, sql))
-    with session.executing():
+    with session.executing(plan.query):
         # All of a MERGE reads the target as it was before the statement.
         staged = [(each, session.stage(session.over(each.plan, each.sql))) for each in plan.inserts]
         counts = modify(session, plan.modification) if plan.modification else {}
@@ -43,6 +45,13 @@ def write(session: Session, sql: str) -> str:
     session.rows_written += sum(counts.values())
     said = ", ".join(f"{verb} {counted(count, 'row')}" for verb, count in counts.items())
     return f"{said} into {plan.inserts[0].target.name}" if plan.inserts else said
+
+
+def _only_query(insert: str) -> str:
+    """An INSERT's query, after as many spaces as there were bytes before it."""
+    words = list(Text.whole(insert).outer_words())[3:]
+    start = next((w.start for w in words if str(w).upper() in QUERY_WORDS), words[-1].start)
+    return " " * len(insert[:start].encode()) + insert[start:]
 
 
 def _plan(session: Session, sql: str) -> Write:
@@ -55,7 +64,9 @@ def _plan(session: Session, sql: str) -> Write:
     if change["type"] == "INSERT_QUERY_NODE":
         name, root = ".".join(change["qualified_name"]["path"]), change["select_statement"]["node"]
         by_name = change["column_order"] == "INSERT_BY_NAME"
-        return Write(None, [plan_insert(session, name, root, change["columns"], by_name)])
+        return Write(
+            None, [plan_insert(session, name, root, change["columns"], by_name)], _only_query(sql)
+        )
     table, sets = change["table"], change.get("set_info")
     sources = change.get("using_clauses") or list(filter(None, [change.get("from_table")]))
     true = tree.expression(session.database, "true")

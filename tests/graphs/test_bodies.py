@@ -59,6 +59,8 @@ def test_a_select_with_a_source_fills_its_destination(workspace):
     [
         ("INSERT INTO nots VALUES ('x')", "column 18: .*did you mean notes"),
         ("SELECT nte FROM notes", "column 25: .*nte"),
+        ("INSERT INTO notes (note) SELECT nte FROM notes", "column 50: .*nte"),
+        ("BEGIN LET a := 1; INSERT INTO notes SELECT :a + nte; END", "column 36: .*nte"),
         ("INSERT INTO notes VALUES (1, 2)", "2 values are given for 1 columns"),
         ("BEGIN LET a := 1; SELECT :b; END", "column 43: there is no variable b"),
         ("BEGIN SELECT 1; SELECT 2", "column 18: this BEGIN has no END"),

@@ -10,7 +10,14 @@ from sqlsched.graphs.driving import Driver
 from sqlsched.graphs.flow import CANCELLED, FAILED
 from sqlsched.graphs.footprints import Footprint, footprints
 from sqlsched.graphs.performing import MAX_WINDOWS, Stage
-from sqlsched.graphs.records import AUTOMATIC_RETRY, BY_SCHEDULE, MANUAL_RETRY, RERUN, GraphRun
+from sqlsched.graphs.records import (
+    AUTOMATIC_RETRY,
+    BY_SCHEDULE,
+    MANUAL_RETRY,
+    RERUN,
+    RUNS,
+    GraphRun,
+)
 from sqlsched.graphs.versions import Graph, Version
 from sqlsched.home import Home
 from sqlsched.jobs import claims, runs, settling
@@ -20,8 +27,11 @@ from sqlsched.jobs.job import Job
 from sqlsched.jobs.ledger import Ledger
 from sqlsched.jobs.runs import Run
 from sqlsched.jobs.settling import Attempt, Settled
+from sqlsched.jobs.step import MAX_BATCH_SECONDS
 from stores import commit, leases
 from stores.catalog import Transaction
+
+FIRST_BATCH_WINDOWS = 4  # while it is unknown how long one takes
 
 
 @dataclass
@@ -63,7 +73,7 @@ def _claim(
     current = versions.load(txn, graph.id, job.definition.context["committed"]["version"])
     touching = footprints(registry, current)
     staleness.mark_touched(registry, graph.id, ledger, touching)
-    most = MAX_WINDOWS if are_independent(registry, touching) else 1
+    most = _affordable(txn, graph) if are_independent(registry, touching) else 1
     choice, ledger, windows = claims.pick(
         home.catalog, txn, job, replace(selection, most=most), now
     )
@@ -83,6 +93,18 @@ def _claim(
     attempts.begin(txn, found, lease, now)
     stage = attempts.stage_for(registry, graph, version, lease, ledger.id)
     return choice, _Batch(job, ledger, stage, windows, found)
+
+
+def _affordable(txn: Transaction, graph: Graph) -> int:
+    """How many windows fit the time of one batch, going by the last. Live ones wait that long."""
+    mine = RUNS.c.graph == graph.id, RUNS.c.started_at.is_not(None), RUNS.c.ended_at.is_not(None)
+    if (last := records.newest(txn, *mine)) is None:
+        return FIRST_BATCH_WINDOWS
+    together = RUNS.c.id > last.id - MAX_WINDOWS, RUNS.c.ended_at == last.ended_at
+    each = ((last.ended_at or 0) - (last.started_at or 0)) / len(
+        records.find(txn, *mine, *together)
+    )
+    return max(int(MAX_BATCH_SECONDS / max(each, MAX_BATCH_SECONDS / MAX_WINDOWS)), 1)
 
 
 def are_independent(registry: Registry, touching: Mapping[str, Footprint]) -> bool:

@@ -17,6 +17,7 @@ from support import (
 )
 
 from sqlsched import Error
+from sqlsched.graphs import performing
 
 GRAPH = """CREATE OR ALTER TASK GRAPH g ROOTS = (hosts) SCHEDULE = 'hourly' WINDOW = '{window}'
   {more}
@@ -67,6 +68,19 @@ def test_history_is_taken_in_and_downtime_is_caught_up(workspace, clock):
     assert (workspace.run().succeeded, runs(workspace)) == (0, ["SUCCEEDED"] * 8)
     assert job_status(workspace, "g").late_rows == job_status(workspace, "g").repaired_rows == 0
     assert workspace.explain("g")["task graph"] == ["g, version 1, writes hosts_1h, reports"]
+
+
+def test_batches_are_sized_to_leave_time_for_live_windows(workspace, clock, monkeypatch):
+    perform = performing.perform
+
+    def slowly(home, stage, task, windows, reach):
+        clock.sleep(10 * len(windows))
+        return perform(home, stage, task, windows, reach)
+
+    monkeypatch.setattr(performing, "perform", slowly)
+    start(workspace, more="START_AT = '2026-03-09 15:00'")
+    sizes = "SELECT count(*) FROM system.graph_runs GROUP BY completed_time ORDER BY completed_time"
+    assert rows(workspace, sizes) == [(4,), (3,), (3,)]  # at 20 seconds each, 3 fit a minute
 
 
 def test_late_data_reruns_only_the_tasks_that_read_it_and_their_successors(workspace):

@@ -164,9 +164,9 @@ class Writer:
 
     def _parts_by_time(self, rows: str, stack: ExitStack) -> Iterator[tuple[str, Histogram]]:
         seconds, counts = count_by_second(self.database, rows)
-        [(total, in_order)] = self.database.run(f"""
-            SELECT count(*), bool_and(ordered) IS NOT FALSE
-            FROM (SELECT {TIME} >= lag({TIME}) OVER () AS ordered FROM ({rows}))""")
+        falls = f"SELECT {TIME} < lag({TIME}) OVER () AS falls FROM ({rows})"
+        in_order = not self.database.run(f"FROM ({falls}) WHERE falls LIMIT 1")
+        [(total,)] = self.database.run(f"SELECT count(*) FROM ({rows})")
         if total != sum(counts):
             raise QueryError(
                 f"{total - sum(counts)} rows for {self.store.name} have no {TIME} "

@@ -15,7 +15,7 @@ from sqlsched.compiler.fusability import VOLATILE
 from sqlsched.compiler.tree import Node, function_name, refusal
 from sqlsched.timing.grains import Grain
 from stores import read
-from stores.columns import TIME, Columns, fold, is_integer
+from stores.columns import TIME, Columns, find, fold, is_integer
 from stores.database import Database
 from stores.errors import BindError
 from stores.quoting import identifier
@@ -89,6 +89,8 @@ class Rewriter:
                 item["alias"] = tree.render_expression(self._database, item)
             elif not item["alias"] and calls.shape(item, self._table) in self._by_shape:
                 item["alias"] = item["column_names"][-1]
+            if not item["alias"] and len(named := calls.path(item, self._table)) == 1:
+                item["alias"] = find(self._offer.source, named[0]) or ""  # as the source spells it
         self._visit([select[key] for key in ("select_list", "where_clause")], question)
         self._visit(select["group_expressions"], question)
         later = [select["having"], select["qualify"], select["modifiers"]]

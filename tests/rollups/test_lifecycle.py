@@ -63,7 +63,7 @@ def test_explain_shows_which_tier_serves_which_range(workspace):
     ],
 )
 def test_a_raw_query_is_routed_only_where_the_answer_is_identical(workspace, query, store):
-    define(workspace, items="host, sum(bytes), approx_quantile(bytes, 0.5)")
+    define(workspace, items="HOST, sum(bytes), approx_quantile(bytes, 0.5)")
     workspace.sql("CREATE TABLE names AS SELECT 'a' AS host")
     workspace.run()
     assert [name for name in read(workspace, query) if name != "names"] == [store]

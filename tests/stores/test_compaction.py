@@ -33,6 +33,11 @@ def test_merged_rows_keep_their_origin_and_touch_nothing(depot):
     assert depot.compact() == 0
 
 
+def test_files_that_cannot_be_joined_are_not_rewritten_alone(depot):
+    fill(depot)
+    assert list(compaction.batches(depot.slice().files, row_cap=1)) == []
+
+
 def test_tables_are_compacted_too(depot):
     with depot.catalog.write() as txn:
         store.create(txn, "hosts", timed=False)

@@ -11,7 +11,7 @@ from stores.files import DataFile, NewFile, Slice
 from stores.leases import Lease
 from stores.occupancy import Histogram
 from stores.storage import Storage
-from stores.store import Store
+from stores.store import Store, with_id
 
 MAX_CONFLICTS = 50
 KEEPS_CONFLICTING = "other writers keep changing the same rows; try again later"
@@ -30,6 +30,7 @@ class Uncommitted:
     write: int
     drafts: dict[int, Draft] = field(default_factory=dict)  # by store
     tables_read: dict[int, Slice] = field(default_factory=dict)  # as each was first seen
+    merged_into: dict[int, Store] = field(default_factory=dict)  # when a MERGE found no match
     superseded: list[str] = field(default_factory=list)  # files that a later statement rewrote
 
     def store(self, store: Store) -> Store:
@@ -63,11 +64,14 @@ class Uncommitted:
 
         What was written to a table may rest on any row read from it, or on the absence of one,
         so that table must be unchanged. Logstores grow all the time: there, only the files that
-        were rewritten must be.
+        were rewritten must be, unless a MERGE has inserted what it did not find.
         """
         for rows in (rows for key, rows in self.tables_read.items() if key in self.drafts):
             if _ids(files.live(txn, rows.store)) != _ids(rows.files):
                 raise Conflict(f"another commit changed {rows.store.name}")
+        for seen in self.merged_into.values():
+            if (current := with_id(txn, seen.id)) and current.touched_in != seen.touched_in:
+                raise Conflict(f"another commit changed {seen.name}")
         changes = [
             Change(d.store, [*d.added.values()], [*d.retired.values()], d.store.columns, d.touched)
             for d in self.drafts.values()

@@ -42,6 +42,9 @@ def write(session: Session, sql: str) -> str:
         counts = modify(session, plan.modification) if plan.modification else {}
         for insert, table in staged:
             counts["inserted"] = counts.get("inserted", 0) + insert_rows(session, insert, table)
+    if plan.modification and counts.get("inserted"):
+        target = plan.modification.committed.store
+        session.done.merged_into.setdefault(target.id, target)
     session.rows_written += sum(counts.values())
     said = ", ".join(f"{verb} {counted(count, 'row')}" for verb, count in counts.items())
     return f"{said} into {plan.inserts[0].target.name}" if plan.inserts else said

@@ -12,6 +12,7 @@ from support import insert_every, instances, rows, utc, value
 
 import sqlsched
 from sqlsched import Error
+from sqlsched.querying.session import Session
 
 
 def execute(workspace, body, clauses=""):
@@ -188,6 +189,22 @@ def test_tasks_that_change_one_table_at_once_lose_no_update(workspace):
         list(pool.map(lambda name: workspace.sql(f"EXECUTE TASK {name}"), names))
     assert (rows(workspace, "FROM counter"), rows(workspace, "FROM hits")) == ([(8,)], [(7, 8)])
     assert value(workspace, "SELECT list(n ORDER BY n) FROM serial") == list(range(1, 9))
+
+
+def test_two_merges_into_a_logstore_insert_a_new_key_once(workspace, monkeypatch):
+    workspace.sql("CREATE LOGSTORE hits (k INT, n INT)")
+    merge = """MERGE INTO hits USING (SELECT 7 AS k) AS new ON hits.k = new.k
+        WHEN MATCHED THEN UPDATE SET n = n + 1 WHEN NOT MATCHED THEN INSERT VALUES (now(), k, 1)"""
+    flush = Session.flush
+
+    def overtaken(session):
+        monkeypatch.undo()
+        workspace.sql(merge)
+        flush(session)
+
+    monkeypatch.setattr(Session, "flush", overtaken)
+    workspace.sql(merge)
+    assert rows(workspace, "SELECT k, n FROM hits") == [(7, 2)]
 
 
 def test_execute_job_brings_a_suspended_job_up_to_date(workspace):

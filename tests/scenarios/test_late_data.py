@@ -108,6 +108,21 @@ def test_a_monthly_job_holds_the_start_of_its_month(workspace, clock):
     assert value(workspace, "SELECT min(__time__) FROM events") == utc("2026-03-17")
 
 
+def test_rows_are_held_for_a_first_window_that_will_stretch_back_to_them(workspace, clock):
+    clock.set("2026-10-24 18:20")
+    workspace.sql(f"""CREATE LOGSTORE events RETENTION = '1 hour';
+        CREATE JOB j SOURCE = events SCHEDULE = 'USING CRON 0 4 * * *' WINDOW = '[@d-1d, @d)'
+        TIMEZONE = 'Europe/Berlin' {COUNT}""")
+    insert(workspace, "events", "2026-10-23 18:20", "2026-10-23 23:20")
+    workspace.run()
+    workspace.sql("ALTER JOB j SET TIMEZONE = 'UTC'; ALTER JOB j SET START_AT = '2026-10-24 20:00'")
+    for time, kept in (("2026-10-24 23:00", 1), ("2026-10-25 05:00", 0)):
+        clock.set(time)
+        workspace.run()
+        assert value(workspace, "SELECT count(*) FROM events") == kept
+    assert counts(workspace, "j") == [1, 1]
+
+
 @pytest.mark.parametrize("again", ["DROP JOB j; CREATE JOB", "CREATE OR REPLACE JOB"])
 def test_creating_a_job_again_doubles_nothing_and_deletes_reach_it(workspace, again):
     job = "j SCHEDULE = 'hourly' AS SELECT client, count(*) AS n FROM events GROUP BY client"

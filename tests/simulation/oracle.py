@@ -238,6 +238,17 @@ class Oracle:
         coming = filter(timetable.admits, timetable.overlapping(now - 2 * DAY, now + 2 * DAY))
         starts = [math.inf, *(window.start for window in coming if window.scheduled > horizon)]
 
+        if timetable.tiles and timetable.start_at and instances:
+            # The first window after a new START_AT reaches back over a gap shorter than itself.
+            since = timetable.overlapping(timetable.start_at - 2 * DAY, now + 2 * DAY)
+            first, reached = next(filter(timetable.admits, since), None), instances[-1].end
+            if (
+                first
+                and first.scheduled > horizon
+                and first.start - reached < first.end - first.start
+            ):
+                starts.append(reached)
+
         def not_yet(_job, window):
             waits = getattr(window, "status", None) == "STARTING" and window.end > awaited_from
             if waits or (

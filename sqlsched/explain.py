@@ -1,6 +1,6 @@
 """What a job or a query would do, without doing it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from sqlsched.definitions import WORK, Registry
@@ -14,6 +14,7 @@ from sqlsched.language.text import Text
 from sqlsched.planning import Scheduled
 from sqlsched.querying.snapshot import parse_query, plan_reads, querying
 from sqlsched.reports import counted, format_bytes
+from sqlsched.timing.durations import SECONDS
 from sqlsched.timing.moments import format_moment, format_span
 from stores import files
 from stores.database import Database
@@ -22,7 +23,6 @@ from stores.files import Slice
 from stores.spans import EARLIEST, LATEST, Spans
 
 SHOWN_WINDOWS = 3
-YEAR = 366 * 86_400
 Line = tuple[str, str]
 
 
@@ -49,16 +49,17 @@ def _query(home: Home, text: Text) -> Iterator[Line]:
     for answer in reads.answers.values():
         yield "answered by", str(answer.rollup.definition)
         for rows in (each for each in answer.pieces.slices if each.files):
-            [(label, size)] = _reads([rows], "reads")
-            yield label, f"{size} for {_ranges(rows)}"
-    yield from _reads(reads.slices.values(), "reads")
+            yield "reads", f"{_size(rows)} for {_ranges(rows)}"
+    yield from (("reads", _size(rows)) for rows in reads.slices.values())
 
 
 def _ranges(rows: Slice) -> str:
     """The stretches that a slice serves. An open end is shown as where its rows end."""
     first, last = min(file.start for file in rows.files), max(file.end for file in rows.files)
     spans = [
-        format_span(first if start < EARLIEST + YEAR else start, last if end >= LATEST else end)
+        format_span(
+            first if start < EARLIEST + SECONDS["y"] else start, last if end >= LATEST else end
+        )
         for start, end in rows.spans or ()
         if start < last and first < end
     ]
@@ -68,7 +69,7 @@ def _ranges(rows: Slice) -> str:
 
 def _tier(registry: Registry, name: str) -> Line:
     job, kept = registry.require(name, "job"), registry.require(name, "logstore")["RETENTION"]
-    [(_, size)] = _reads([files.slice_of(registry.txn, registry.stores[job.key])], "")
+    size = _size(files.slice_of(registry.txn, registry.stores[job.key]))
     return "tier", f"{size}; every {job['SCHEDULE']} from {job['SOURCE']}, kept {kept or 'forever'}"
 
 
@@ -89,8 +90,8 @@ def _job(home: Home, registry: Registry, job: Job) -> Iterator[Line]:
         at = format_moment(window.scheduled + job.timing.delay)
         yield "next", f"{format_span(window.start, window.end)}, due at {at}"
     spans = Spans((window.start, window.end) for window in due or following[:1])
-    inputs = [files.slice_of(txn, store, spans) for store in job.inputs]
-    yield from _reads(inputs, "due windows read" if due else "next window reads")
+    label = "due windows read" if due else "next window reads"
+    yield from ((label, _size(files.slice_of(txn, store, spans))) for store in job.inputs)
     if job.is_graph:
         return
     with home.database() as database:
@@ -122,13 +123,9 @@ def _obstacle(database: Database, job: Job) -> str | None:
     return None
 
 
-def _reads(slices: Iterable[Slice], label: str) -> Sequence[Line]:
-    return [
-        (
-            label,
-            f"{rows.store.name}: {counted(len(rows.files), 'file')}, "
-            f"{counted(sum(file.rows for file in rows.files), 'row')}, "
-            f"{format_bytes(sum(file.bytes for file in rows.files))}",
-        )
-        for rows in slices
-    ]
+def _size(rows: Slice) -> str:
+    return (
+        f"{rows.store.name}: {counted(len(rows.files), 'file')}, "
+        f"{counted(sum(file.rows for file in rows.files), 'row')}, "
+        f"{format_bytes(sum(file.bytes for file in rows.files))}"
+    )

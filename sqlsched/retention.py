@@ -9,7 +9,7 @@ from sqlsched.definitions import DATA, Definition, Registry, find
 from sqlsched.home import Home
 from sqlsched.jobs import owed
 from sqlsched.jobs.job import Job, load_jobs
-from sqlsched.timing.durations import HOUR, parse_duration
+from sqlsched.timing.durations import HOUR, MICROS, parse_duration
 from stores import files, history, leases, read, tables
 from stores.catalog import Transaction
 from stores.columns import ORIGIN, TIME, TIME_TYPE, WRITE
@@ -22,7 +22,6 @@ from stores.quoting import timestamp
 from stores.spans import EARLIEST, LATEST, Span, Spans
 from stores.store import Store, with_id
 
-MICROS = 1_000_000
 MAX_STRETCHES = 64  # taken out of one file at a time
 FILES_PER_COMMIT = 1_000
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from sqlsched.timing.durations import parse_duration
+from sqlsched.timing.durations import DAY, parse_duration
 from stores.errors import Error
 
 FILE_NAME = "sqlsched.toml"
-DAY = 86_400
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,10 @@ class DataFile:
         """Whether the workspace wrote this file, and so may delete it."""
         return self.checksum is not None
 
+    def may_hold(self, instances: Spans) -> bool:
+        """Whether it may hold the output of the instances with these numbers."""
+        return instances.overlaps(self.first_instance or 0, (self.last_instance or 0) + 1)
+
 
 @dataclass(frozen=True)
 class NewFile:
@@ -115,7 +119,7 @@ def owned_by(txn: Transaction, store: Store, producer: int, instances: Spans) ->
     return [
         file
         for file in live(txn, store, *owned, _FILES.c.first_instance < end)
-        if instances.overlaps(file.first_instance or 0, (file.last_instance or 0) + 1)
+        if file.may_hold(instances)
     ]
 
 

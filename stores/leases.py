@@ -1,6 +1,6 @@
 """A lease is the right to work: it pins a snapshot, allots a write id, and may exclude others."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, delete, insert, select, update
 
 from stores import tables
 from stores.catalog import Catalog, Transaction
-from stores.errors import Conflict, StorageError
+from stores.errors import Conflict, Error, StorageError
 
 _LEASES = tables.leases
 _THIS = _LEASES.c.write == bindparam("id")
@@ -78,3 +78,27 @@ def holding(catalog: Catalog, now: float, name: str | None = None) -> Iterator[L
         yield lease
     finally:
         release(catalog, lease)
+
+
+@dataclass
+class Held:
+    lease: Lease | None = None
+    give_back: Callable[[Transaction], object] = lambda _txn: None
+
+
+@contextmanager
+def leasing(catalog: Catalog) -> Iterator[Held]:
+    """If the block takes a lease and then fails, its work is given back to the next process."""
+    held = Held()
+    try:
+        yield held
+    except BaseException:
+        if held.lease:
+            with suppress(Error), catalog.write() as txn:  # else that finds the lease dead
+                require(txn, held.lease)
+                held.give_back(txn)
+                end(txn, held.lease)
+        raise
+    finally:
+        if held.lease:
+            catalog.owner.leases.discard(held.lease.write)

@@ -6,7 +6,7 @@ from functools import cache
 
 from sqlsched.compiler import tree
 from sqlsched.compiler.tree import Node, arguments, column_name, constant, function_name
-from sqlsched.timing.durations import DAY, HOUR, SECONDS, UNITS
+from sqlsched.timing.durations import DAY, HOUR, MICROS, SECONDS, UNITS
 from sqlsched.timing.moments import parse_zone, utc_offset
 from stores.columns import TIME, TIME_TYPE
 from stores.database import Database
@@ -37,7 +37,6 @@ REWRITTEN = {*WINDOW_FUNCTIONS, *_CLOCK_READINGS, *_CLOCK_DISTANCES, *BUCKETS}
 # whole number of weeks before 2000-01-03, where time_bucket starts.
 _BUCKET_ORIGIN = 946_857_600
 _LONG_AGO = 110_000 * 7 * DAY
-_MICROS = 1_000_000
 
 
 def follow_window(
@@ -111,7 +110,7 @@ def _truncation(part: str, zone: str) -> str | None:
         return _floor(HOUR, offset)
     if unit == "h":
         local = "epoch_us(CAST(CAST(x AS TIMESTAMPTZ) AS TIMESTAMP))"
-        past = f"({local} + {_LONG_AGO * _MICROS}) % {HOUR * _MICROS}"
+        past = f"({local} + {_LONG_AGO * MICROS}) % {HOUR * MICROS}"
         return f"make_timestamptz(epoch_us(x) - {past})"
     return None
 
@@ -124,7 +123,7 @@ def _bucket(width: int | None, zone: str) -> str:
 
 def _floor(width: int, offset: int) -> str:
     origin = _BUCKET_ORIGIN - offset - _LONG_AGO // width * width
-    shift, step = -origin * _MICROS, width * _MICROS
+    shift, step = -origin * MICROS, width * MICROS
     return f"make_timestamptz((epoch_us(x) + {shift}) // {step} * {step} - {shift})"
 
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from sqlsched.compiler import tree
 from sqlsched.compiler.fusability import VOLATILE
 from sqlsched.compiler.tree import Node
+from sqlsched.timing.durations import MICROS
 from stores.columns import TIME
 from stores.database import Database
 from stores.errors import QueryError
 from stores.spans import ALL_TIME, EARLIEST, LATEST, Span, Spans
 
-MICROS = 1_000_000
 # For `time <operator> bound`: where the range starts and ends, in microseconds past the bound.
 _OPERATORS = {
     "COMPARE_GREATERTHAN": (1, None),

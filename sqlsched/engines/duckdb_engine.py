@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from sqlsched.compiler.names import Scope
 from sqlsched.compiler.queries import FIRST_NUMBER, compile_window_query, with_relations
-from sqlsched.engines.fusion import MICROS, Numbering
+from sqlsched.engines.fusion import Numbering
 from sqlsched.engines.orders import Instance, Recipe
+from sqlsched.timing.durations import MICROS
 from stores import read
 from stores.columns import INSTANCE
 from stores.database import Database

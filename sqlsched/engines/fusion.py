@@ -11,10 +11,10 @@ from math import gcd
 
 from sqlsched.compiler.queries import WINDOW_NUMBER
 from sqlsched.engines.orders import Instance
+from sqlsched.timing.durations import MICROS
 from stores.columns import INSTANCE, TIME
 from stores.quoting import integers
 
-MICROS = 1_000_000
 # A window is matched to rows through at most this many buckets of time.
 MAX_BUCKETS = 32
 # A grid with more empty places than this for each window is not worth its lists.

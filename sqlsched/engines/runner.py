@@ -52,11 +52,7 @@ def carry_out(database: Database, order: Order) -> Outcome:
         results = " UNION ALL BY NAME ".join(f"SELECT * FROM {table}" for table in tables)
         counts = dict(database.run(f"SELECT {INSTANCE}, count(*) FROM ({results}) GROUP BY 1"))
         numbers = Spans((each.number, each.number + 1) for each in done)
-        earlier = [
-            file
-            for file in order.earlier_output
-            if numbers.overlaps(file.first_instance or 0, (file.last_instance or 0) + 1)
-        ]
+        earlier = [file for file in order.earlier_output if file.may_hold(numbers)]
         writer = Writer(database, order.destination, order.write, order.producer)
         rows = f"({_with_time(database, results, done, order.destination)})"
         if earlier:

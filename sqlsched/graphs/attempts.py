@@ -1,8 +1,7 @@
 """How an attempt begins and ends, whether or not its graph has a WINDOW."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 
 from sqlsched.definitions import Registry
 from sqlsched.graphs import records, versions
@@ -11,37 +10,11 @@ from sqlsched.graphs.footprints import footprints
 from sqlsched.graphs.performing import Stage
 from sqlsched.graphs.records import RUNS, GraphRun
 from sqlsched.graphs.versions import Graph, Version
-from sqlsched.home import Home
 from sqlsched.jobs.ledger import Ledger
 from sqlsched.jobs.runs import OPEN, in_state
-from stores import commit, leases
+from stores import commit
 from stores.catalog import Transaction
-from stores.errors import Error
 from stores.leases import Lease
-
-
-@dataclass
-class Held:
-    lease: Lease | None = None
-    give_back: Callable[[Transaction], None] = lambda _txn: None
-
-
-@contextmanager
-def leasing(home: Home) -> Iterator[Held]:
-    """If the block takes a lease and then fails, its work is given back to the next process."""
-    held = Held()
-    try:
-        yield held
-    except BaseException:
-        if held.lease:
-            with suppress(Error), home.catalog.write() as txn:  # else that finds the lease dead
-                leases.require(txn, held.lease)
-                held.give_back(txn)
-                leases.end(txn, held.lease)
-        raise
-    finally:
-        if held.lease:
-            home.catalog.owner.leases.discard(held.lease.write)
 
 
 def begin(txn: Transaction, runs: Sequence[GraphRun], lease: Lease, now: float) -> None:

@@ -21,7 +21,7 @@ from stores.catalog import Transaction
 def step(home: Home, run_id: int, poll_seconds: float) -> Done:
     """`poll_seconds` is when to ask again, if the run is another process's or must wait for one."""
     now = home.clock.now()
-    with attempts.leasing(home) as held:
+    with leases.leasing(home.catalog) as held:
         with home.catalog.write() as txn:
             run = records.newest(txn, RUNS.c.id == run_id, records.OPEN)
             if run is None:
@@ -42,7 +42,7 @@ def step(home: Home, run_id: int, poll_seconds: float) -> Done:
 
 
 def _claim(
-    home: Home, txn: Transaction, run: GraphRun, now: float, held: attempts.Held
+    home: Home, txn: Transaction, run: GraphRun, now: float, held: leases.Held
 ) -> Stage | None:
     if any(lease.write == run.lease for lease in leases.live(home.catalog, txn)):
         return None

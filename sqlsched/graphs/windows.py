@@ -44,7 +44,7 @@ class _Batch:
 
 
 def step(home: Home, job: Job, selection: Selection) -> Choice:
-    with attempts.leasing(home) as held:
+    with leases.leasing(home.catalog) as held:
         with home.catalog.write() as txn:
             choice, batch = _claim(home, Registry(txn), job, selection, held)
         if batch is None:
@@ -64,7 +64,7 @@ def step(home: Home, job: Job, selection: Selection) -> Choice:
 
 
 def _claim(
-    home: Home, registry: Registry, job: Job, selection: Selection, held: attempts.Held
+    home: Home, registry: Registry, job: Job, selection: Selection, held: leases.Held
 ) -> tuple[Choice, _Batch | None]:
     txn, now = registry.txn, home.clock.now()
     graph, ledger = versions.find(txn, "task graph", job.name), ledgers.reread(txn, job.ledger)

@@ -1,7 +1,7 @@
 """One step of a job: claim a batch, compute it, and commit its rows together with its state."""
 
 import time
-from contextlib import suppress
+from functools import partial
 
 from sqlsched.engines.orders import Died, Failure, Outcome, TimedOut
 from sqlsched.home import Home, reach_of
@@ -22,23 +22,18 @@ MAX_BATCH_SECONDS = 60
 
 def step(home: Home, job: Job, selection: Selection, sharing: Sharing) -> Choice:
     started_at = home.clock.now()
-    claim = None
     try:
-        with home.catalog.write() as txn:
-            choice = claims.choose(home.catalog, txn, job, selection, started_at)
-            claim = choice.claim
-        if claim:
-            choice.settled.add(_run(home, job, claim, started_at, sharing))
-    except BaseException as error:
-        if claim is None:
+        with leases.leasing(home.catalog) as held:
+            with home.catalog.write() as txn:
+                choice = claims.choose(home.catalog, txn, job, selection, started_at)
+                if claim := choice.claim:
+                    held.lease = claim.lease
+                    held.give_back = partial(settling.stand_down, ledger=claim.ledger)
+            if claim:
+                choice.settled.add(_run(home, job, claim, started_at, sharing))
+    except Conflict:
+        if held.lease is None:
             raise
-        with suppress(Error):  # then the next step finds the lease dead
-            _give_back(home, claim)
-        if not isinstance(error, Conflict):
-            raise
-    finally:
-        if claim:
-            home.catalog.owner.leases.discard(claim.lease.write)
     return choice
 
 
@@ -107,11 +102,4 @@ def _commit(
             if run.number in outcome.failures:
                 settling.fail(txn, attempt, run, outcome.failures[run.number], into)
         settling.stand_down(txn, ledger, batch_limit=limit)
-        leases.end(txn, claim.lease)
-
-
-def _give_back(home: Home, claim: Claim) -> None:
-    with home.catalog.write() as txn:
-        leases.require(txn, claim.lease)
-        settling.stand_down(txn, claim.ledger)
         leases.end(txn, claim.lease)

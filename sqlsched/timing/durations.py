@@ -4,6 +4,7 @@ import re
 
 from stores.errors import Error
 
+MICROS = 1_000_000  # in a second
 MINUTE, HOUR, DAY, WEEK = 60, 3_600, 86_400, 604_800
 MAX_DURATION = 100 * 366 * DAY
 

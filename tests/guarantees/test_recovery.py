@@ -53,7 +53,7 @@ def test_rows_that_arrive_after_a_third_death_give_the_window_another_try(worksp
     insert(workspace, "events", "2026-03-01 10:00")
     with monkeypatch.context() as patch:
         patch.setattr(step, "_run", lambda *_: sys.exit())
-        patch.setattr(step, "_give_back", lambda *_: None)
+        patch.setattr(leases, "require", lambda *_: sys.exit())  # so nothing is given back
         for _ in range(3):
             with pytest.raises(SystemExit):
                 workspace.run()
